@@ -1,0 +1,81 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const dialTimeout = 5 * time.Second
+
+// A conn is a connection to one broker that opens when it is needed and, unlike
+// sarama's own, obeys contexts. One goroutine uses it at a time.
+type conn struct {
+	config  Config
+	address string
+	broker  *sarama.Broker
+	hangUp  func()
+}
+
+// call sends a request, which must be safe to repeat.
+func call[Request, Response any](ctx context.Context, c *conn, send func(*sarama.Broker, Request) (Response, error), request Request) (response Response, err error) {
+	reused := c.broker != nil
+	if !reused {
+		if err := c.open(); err != nil {
+			return response, err
+		}
+	}
+	stop := context.AfterFunc(ctx, c.hangUp)
+	response, err = send(c.broker, request)
+	stop()
+	if err == nil {
+		return response, nil
+	}
+	c.close()
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	} else if reused && !errors.Is(err, os.ErrDeadlineExceeded) {
+		return call(ctx, c, send, request) // brokers close idle connections
+	}
+	return response, fmt.Errorf("broker %s: %w", c.address, err)
+}
+
+func (c *conn) open() error {
+	life, cancel := context.WithCancel(context.Background())
+	config := c.config.sarama()
+	config.Net.Proxy.Enable = true
+	config.Net.Proxy.Dialer = dialer(func(network, address string) (net.Conn, error) {
+		socket, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(life, network, address)
+		if err == nil {
+			context.AfterFunc(life, func() { _ = socket.Close() })
+		}
+		return socket, err
+	})
+	broker := sarama.NewBroker(c.address)
+	if err := broker.Open(config); err != nil {
+		cancel()
+		return err
+	}
+	c.broker = broker
+	c.hangUp = func() {
+		cancel() // Close alone would wait for the request in flight
+		_ = broker.Close()
+	}
+	return nil
+}
+
+func (c *conn) close() {
+	if c.broker != nil {
+		c.hangUp()
+		c.broker = nil
+	}
+}
+
+type dialer func(network, address string) (net.Conn, error)
+
+func (d dialer) Dial(network, address string) (net.Conn, error) { return d(network, address) }

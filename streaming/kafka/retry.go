@@ -1,0 +1,46 @@
+package kafka
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	minBackoff = 10 * time.Millisecond
+	maxBackoff = 2 * time.Second
+	// patience is how long Open and Commit wait for the cluster to settle.
+	patience = 15 * time.Second
+)
+
+// A backoff waits longer each time, until trouble has stayed away for a while.
+type backoff struct {
+	delay time.Duration
+	last  time.Time
+}
+
+func (b *backoff) wait(ctx context.Context) error {
+	if time.Since(b.last) > 5*maxBackoff {
+		b.delay = 0
+	}
+	b.delay, b.last = min(max(2*b.delay, minBackoff), maxBackoff), time.Now()
+	select {
+	case <-time.After(b.delay):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// retry repeats try until it works, fails for good, or has used up its patience.
+func retry(ctx context.Context, final func(error) bool, try func() error) error {
+	var pause backoff
+	for deadline := time.Now().Add(patience); ; {
+		err := try()
+		if err == nil || final(err) || time.Now().After(deadline) {
+			return err
+		}
+		if err := pause.wait(ctx); err != nil {
+			return err
+		}
+	}
+}
