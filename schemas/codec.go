@@ -1,0 +1,114 @@
+package schemas
+
+import (
+	"fmt"
+	"reflect"
+	"unsafe"
+)
+
+// Codec stores values of type T in a compact binary form, for state and shuffles.
+// It is safe for concurrent use.
+//
+// T may be made of numbers, bools, strings, slices, arrays, maps, pointers, [Optional],
+// structs (recursive ones and unexported fields too), [time.Time], and types that
+// implement both [encoding.BinaryMarshaler] and [encoding.BinaryUnmarshaler].
+// A time keeps its instant and its offset from UTC, but not the name of its zone.
+// Two pointers to one value come back as pointers to two copies.
+type Codec[T any] struct {
+	plan  *binPlan
+	shape string
+}
+
+// NewCodec compiles the codec of T. Its error names any field that cannot be stored.
+func NewCodec[T any]() (*Codec[T], error) {
+	t := reflect.TypeFor[T]()
+	plan, err := binCompiler{}.plan(t, t.String())
+	if err != nil {
+		return nil, err
+	}
+	return &Codec[T]{plan, binDescribe(t, nil)}, nil
+}
+
+// Append appends the encoding of *v to dst. Rather than write what could not be read
+// back, it panics with an error if a MarshalBinary method fails, or if *v contains
+// itself or is nested more than 100,000 deep.
+func (c *Codec[T]) Append(dst []byte, v *T) []byte {
+	return c.plan.append(dst, binAddress(v), 0)
+}
+
+// Decode overwrites *v with the value at the start of src and returns the bytes after
+// it. The value shares no memory with src or with the old *v. After an error *v is zero.
+func (c *Codec[T]) Decode(src []byte, v *T) (rest []byte, err error) {
+	var zero T
+	*v = zero
+	r := binReader{src: src, unclaimed: len(src)}
+	c.plan.decode(&r, binAddress(v), 0)
+	if r.err != nil {
+		*v = zero
+		return nil, fmt.Errorf("decode stored %s: %w", reflect.TypeFor[T](), r.err)
+	}
+	return src[r.pos:], nil
+}
+
+// Flat reports whether T owns no heap memory, so that assignment copies it wholly.
+// A [time.Time] counts as flat.
+func (c *Codec[T]) Flat() bool { return c.plan.flat }
+
+// HeapSize estimates the bytes that *v owns beyond its own size. Slices and maps of flat
+// elements take constant time. Like [Codec.Append], it panics if *v contains itself.
+func (c *Codec[T]) HeapSize(v *T) int {
+	if c.plan.flat {
+		return 0
+	}
+	return c.plan.heapSize(binAddress(v), 0)
+}
+
+// Type describes the stored shape, such as {Count:int,Shops:[]string}. Codecs with equal
+// descriptions read each other's bytes, except that a number too large for a narrower
+// field is an error. The grammar, with the encoding of each form:
+//
+//	bool         one byte, 0 or 1
+//	int          zigzag varint: every integer type that fits in an int64
+//	uint         varint: uint, uint64 and uintptr
+//	float        a count of bytes, then a float64's bytes, high first, less trailing zeros
+//	complex      two floats
+//	string       varint length, bytes
+//	bytes        varint length+1 (0 is nil), bytes
+//	binary       varint length, the result of MarshalBinary
+//	time         three ints: Unix seconds, nanoseconds, seconds east of UTC
+//	?T           pointer or Optional: a bool, then T if it is true
+//	[]T          varint length+1 (0 is nil), elements
+//	map[K]V      varint length+1 (0 is nil), keys and values in any order
+//	[N]T         N elements
+//	[N]byte      N bytes
+//	{A:T,B:T}    the fields, sorted by Go name; an embedded field is named after its type
+//	^N           recursion: the form that encloses this one, N levels up
+//
+// An element of a slice or map that would take no bytes is written as one zero byte.
+func (c *Codec[T]) Type() string { return c.shape }
+
+var (
+	binNever bool
+	binSink  any
+)
+
+// binAddress returns v without forcing *v to the heap, which would cost callers an
+// allocation per value. Plans never keep the address, and hand only copies to user code.
+// Those copies hold whatever *v points to, so the compiler must think that escapes.
+func binAddress[T any](v *T) unsafe.Pointer {
+	if binNever {
+		binSink = *v
+	}
+	return binHide(unsafe.Pointer(v))
+}
+
+// binHide hides p from escape analysis. The directives keep the stack from moving
+// while the address is an integer.
+//
+//go:nosplit
+//go:nocheckptr
+//go:norace
+func binHide(p unsafe.Pointer) unsafe.Pointer {
+	address := uintptr(p)
+	return *(*unsafe.Pointer)(unsafe.Pointer(&address))
+}
