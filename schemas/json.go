@@ -1,0 +1,109 @@
+package schemas
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"unsafe"
+
+	"github.com/go-faster/jx"
+)
+
+var errJSONNested = errors.New("an object or array where one value is expected")
+
+// A JSONDecoder reads JSON values into T, by the rules of docs/input.md. It is not
+// safe for concurrent use.
+type JSONDecoder[T any] struct {
+	object *jsonDecoder // nil if T is left to encoding/json
+}
+
+// NewJSONDecoder returns a decoder, or the reason why records cannot be read into T.
+func NewJSONDecoder[T any]() (*JSONDecoder[T], error) {
+	t := reflect.TypeFor[T]()
+	if !isPlainRecord(t) {
+		return &JSONDecoder[T]{}, nil
+	}
+	fields, err := newRecordFields(t)
+	if err != nil {
+		return nil, err
+	}
+	return &JSONDecoder[T]{&jsonDecoder{jsonScanner: newJSONScanner(fields)}}, nil
+}
+
+// Decode replaces all of *into with the one JSON value in data, and keeps no
+// reference to data. After an error, *into is not meaningful.
+func (d *JSONDecoder[T]) Decode(data []byte, into *T) error {
+	var zero T
+	*into = zero
+	if d.object != nil {
+		return d.object.decode(data, unsafe.Pointer(into))
+	}
+	if string(bytes.TrimSpace(data)) == "null" {
+		return errors.New("the record is null")
+	}
+	return json.Unmarshal(data, into)
+}
+
+// A jsonDecoder stores the values that its scanner finds.
+type jsonDecoder struct {
+	jsonScanner
+	parser    textParser
+	unescaped []byte
+}
+
+func (d *jsonDecoder) decode(data []byte, record unsafe.Pointer) error {
+	if !d.scan(data) {
+		return explainJSON(data)
+	}
+	for i := range d.fields {
+		f, value := &d.fields[i], &d.values[i]
+		if value.form == jsonAbsent || value.form == jsonNull || value.form == jsonNaN && f.kind != recordFloat {
+			if f.required && value.form == jsonAbsent {
+				return f.absent("missing")
+			} else if f.required {
+				return f.absent("null")
+			}
+			continue
+		}
+		raw := data[value.start:value.end]
+		text := viewText(raw)
+		var err error
+		switch {
+		case f.kind == recordOther:
+			err = json.Unmarshal(raw, f.at(f.place(record)))
+		case value.form == jsonNested:
+			err = errJSONNested
+		default:
+			if value.form != jsonBare || f.kind == recordString {
+				text = d.text(raw, value.form)
+			}
+			err = d.parser.parse(f, f.place(record), text)
+		}
+		if err != nil {
+			return f.refuse(text, err)
+		}
+	}
+	return nil
+}
+
+// text returns what a scalar says as a string.
+func (d *jsonDecoder) text(raw []byte, form jsonForm) string {
+	switch form {
+	case jsonString:
+		return viewText(raw[1 : len(raw)-1])
+	case jsonEscaped:
+		d.unescaped, _ = jx.DecodeBytes(raw).StrAppend(d.unescaped[:0]) // the scanner has validated it
+		return viewText(d.unescaped)
+	}
+	return wholeNumberText(viewText(raw))
+}
+
+// explainJSON says why data is not one JSON object.
+func explainJSON(data []byte) error {
+	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
+		return fmt.Errorf("invalid JSON: %w", err)
+	}
+	return fmt.Errorf("%s is not a JSON object", quoteText(viewText(data)))
+}

@@ -1,0 +1,139 @@
+package schemas
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+)
+
+var (
+	errTextNumber   = errors.New("not a number")
+	errTextFraction = errors.New("not a whole number")
+	errTextRange    = errors.New("out of range for the field's type")
+)
+
+// A textDecimal is a number read without passing through a float, which would round large ids.
+type textDecimal struct {
+	whole      uint64
+	billionths uint32
+	negative   bool
+	fractional bool
+}
+
+// parseTextDigits reads a plain run of digits, which is what most numbers are.
+func parseTextDigits(text string) (n uint64, ok bool) {
+	for i := range len(text) {
+		digit := text[i] - '0'
+		if digit > 9 {
+			return 0, false
+		}
+		n = n*10 + uint64(digit)
+	}
+	return n, len(text) > 0 && len(text) <= 19
+}
+
+// parseTextDecimal reads a number with an optional sign, point and exponent.
+func parseTextDecimal(text string) (d textDecimal, err error) {
+	if text != "" && (text[0] == '-' || text[0] == '+') {
+		d.negative, text = text[0] == '-', text[1:]
+	}
+	var exponent int64
+	if i := strings.IndexAny(text, "eE"); i >= 0 {
+		if exponent, err = strconv.ParseInt(text[i+1:], 10, 16); err != nil {
+			return d, errTextNumber
+		}
+		text = text[:i]
+	}
+	before, after, _ := strings.Cut(text, ".")
+	if skipTextDigits(before, 0) < len(before) || skipTextDigits(after, 0) < len(after) || before == "" && after == "" {
+		return d, errTextNumber
+	}
+	point := len(before) + int(exponent)
+	for i := range max(point, len(before)+len(after)) {
+		var digit uint64
+		if i < len(before) {
+			digit = uint64(before[i] - '0')
+		} else if i-len(before) < len(after) {
+			digit = uint64(after[i-len(before)] - '0')
+		}
+		switch {
+		case i < point && d.whole > (math.MaxUint64-digit)/10:
+			return d, errTextRange
+		case i < point:
+			d.whole = d.whole*10 + digit
+		case digit != 0:
+			d.fractional = true
+			if place := i - point; place < 9 {
+				d.billionths += uint32(digit) * uint32(math.Pow10(8-place))
+			}
+		}
+	}
+	return d, nil
+}
+
+// skipTextDigits returns the index of the first byte from i on that is not a digit.
+func skipTextDigits(text string, i int) int {
+	for i < len(text) && text[i]-'0' <= 9 {
+		i++
+	}
+	return i
+}
+
+// parseTextInteger returns an integer of the given type, in two's complement.
+func parseTextInteger(text string, signed bool, bits int) (uint64, error) {
+	limit := uint64(math.MaxUint64) >> (64 - bits)
+	if signed {
+		limit >>= 1
+	}
+	if n, ok := parseTextDigits(text); ok && n <= limit {
+		return n, nil
+	}
+	d, err := parseTextDecimal(text)
+	switch {
+	case err != nil:
+		return 0, err
+	case d.fractional:
+		return 0, errTextFraction
+	case d.whole == 0, !d.negative && d.whole <= limit:
+		return d.whole, nil
+	case d.negative && signed && d.whole <= limit+1:
+		return -d.whole, nil
+	}
+	return 0, errTextRange
+}
+
+func parseTextFloat(text string, bits int) (float64, error) {
+	// Up to 15 digits and their power of ten are exact as floats, so the quotient is rounded rightly.
+	if point := skipTextDigits(text, 0); bits == 64 && len(text) <= 16 && point < len(text) && text[point] == '.' {
+		whole, ok := parseTextDigits(text[:point])
+		if fraction, also := parseTextDigits(text[point+1:]); ok && also {
+			scale := math.Pow10(len(text) - point - 1)
+			return (float64(whole)*scale + float64(fraction)) / scale, nil
+		}
+	}
+	x, err := strconv.ParseFloat(text, bits)
+	switch {
+	case math.IsInf(x, 0):
+		return 0, errTextRange
+	case err != nil:
+		return 0, errTextNumber
+	}
+	return x, nil
+}
+
+// wholeNumberText spells a whole number in one way, so that 17850.0 and 17850 are the same id.
+func wholeNumberText(number string) string {
+	if end := len(strings.TrimRight(number, "0")) - 1; end > 0 && number[end] == '.' {
+		return number[:end]
+	}
+	if strings.ContainsAny(number, "eE") {
+		if d, err := parseTextDecimal(number); err == nil && !d.fractional {
+			if d.negative {
+				return "-" + strconv.FormatUint(d.whole, 10)
+			}
+			return strconv.FormatUint(d.whole, 10)
+		}
+	}
+	return number
+}
