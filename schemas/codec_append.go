@@ -78,28 +78,24 @@ func (s *binStep) appendPadding(dst []byte, length int) []byte {
 func (s *binStep) appendMap(dst []byte, p unsafe.Pointer, depth int) []byte {
 	m := s.at(p)
 	dst = binAppendLength(dst, m.Len(), m.IsNil())
-	for key, elem := range s.entries(m) {
+	s.eachEntry(m, func(key, elem unsafe.Pointer) {
 		dst = s.elem.append(s.key.append(dst, key, depth), elem, depth)
-	}
+	})
 	return s.appendPadding(dst, m.Len())
 }
 
-// entries yields the addresses of copies of each key and element of a map.
-func (s *binStep) entries(m reflect.Value) func(yield func(key, elem unsafe.Pointer) bool) {
-	// A map that came through an interface no longer refers to its variable's address.
-	m = reflect.ValueOf(m.Interface())
-	return func(yield func(key, elem unsafe.Pointer) bool) {
-		if m.Len() == 0 {
-			return
-		}
-		key, elem := reflect.New(s.key.typ), reflect.New(s.elem.typ)
-		for entry := m.MapRange(); entry.Next(); {
-			key.Elem().SetIterKey(entry)
-			elem.Elem().SetIterValue(entry)
-			if !yield(key.UnsafePointer(), elem.UnsafePointer()) {
-				return
-			}
-		}
+// eachEntry calls visit with the addresses of copies of each key and element of a map.
+func (s *binStep) eachEntry(m reflect.Value, visit func(key, elem unsafe.Pointer)) {
+	if m.Len() == 0 {
+		return
+	}
+	key, elem := reflect.New(s.key.typ), reflect.New(s.elem.typ)
+	// Passing through an interface drops the address of the map's variable, which may be
+	// on the stack and so must not end up in an iterator on the heap.
+	for entry := reflect.ValueOf(m.Interface()).MapRange(); entry.Next(); {
+		key.Elem().SetIterKey(entry)
+		elem.Elem().SetIterValue(entry)
+		visit(key.UnsafePointer(), elem.UnsafePointer())
 	}
 }
 

@@ -54,9 +54,9 @@ func (s *binStep) mapSize(p unsafe.Pointer, depth int) int {
 	m := s.at(p)
 	size := binTableSize(m)
 	if !s.key.flat || !s.elem.flat {
-		for key, elem := range s.entries(m) {
+		s.eachEntry(m, func(key, elem unsafe.Pointer) {
 			size += s.key.heapSize(key, depth) + s.elem.heapSize(elem, depth)
-		}
+		})
 	}
 	return size
 }

@@ -30,13 +30,14 @@ type KeyCodec[K any] struct {
 
 // keyField locates one part in memory.
 type keyField struct {
-	kind    binKind
-	wrapper binKind // binPointer or binOptional, if the part may be null
-	integer binInteger
-	offset  uintptr
-	valid   uintptr // offset of an Optional's flag from its value
-	length  int     // of a byte array
-	typ     reflect.Type
+	kind       binKind
+	wrapper    binKind // binPointer or binOptional, if the part may be null
+	integer    binInteger
+	offset     uintptr
+	valid      uintptr // offset of an Optional's flag from its value
+	length     int     // of a byte array
+	textLength uint64  // of a byte array's text
+	typ        reflect.Type
 }
 
 // NewKeyCodec compiles the codec of K. Its error names any field that cannot be part of a key.
@@ -84,6 +85,7 @@ func (c *KeyCodec[K]) addPart(name string, t reflect.Type, offset uintptr) (ok b
 		part.Type = keyString
 	case binByteArray:
 		part.Type, f.length = keyString, f.typ.Len()
+		f.textLength = uint64(len(keyAppendHex(nil, make([]byte, f.length))))
 	default:
 		return false
 	}
@@ -122,8 +124,7 @@ func keyAppend(dst []byte, fields []keyField, base unsafe.Pointer) (out []byte, 
 		case binTime:
 			out = binary.AppendVarint(out, (*time.Time)(p).UnixMilli())
 		case binByteArray:
-			var text [64]byte
-			out = binAppendString(out, keyAppendHex(text[:0], unsafe.Slice((*byte)(p), f.length)))
+			out = keyAppendHex(binary.AppendUvarint(out, f.textLength), unsafe.Slice((*byte)(p), f.length))
 		default:
 			out = binary.AppendVarint(out, f.integer.load(p))
 		}
