@@ -1,0 +1,87 @@
+package files
+
+import (
+	"bytes"
+	"errors"
+	"regexp"
+
+	"github.com/featurepipe/featurepipe/schemas"
+)
+
+// errNoRecord stands for a blank line, a title or a header.
+var errNoRecord = errors.New("no record")
+
+var (
+	newline       = []byte("\n")
+	byteOrderMark = []byte("\ufeff")
+)
+
+// A format turns lines into records.
+type format[T any] interface {
+	// decode reads the record that begins with line, which is at t's cursor and has
+	// the given number. It returns the record's size in bytes, even if it is bad.
+	decode(t *text, line []byte, number int64, into *T) (size int, err error)
+}
+
+// newFormat returns the format of a file with the given first lines. It refuses a file
+// that is wholly in the wrong form, and returns nil for one that is blank.
+func newFormat[T any](in input, sample []byte) (format[T], error) {
+	first, _, _ := bytes.Cut(bytes.TrimSpace(trimLine(sample)), newline)
+	switch {
+	case len(first) == 0 && len(sample) < sampleSize:
+		return nil, nil
+	case bytes.ContainsFunc(first, func(r rune) bool { return r < '\t' }):
+		return nil, errors.New("it is not text in UTF-8: check that the name ends in the right type, and save the file as UTF-8")
+	case bytes.IndexByte(sample, '\n') < 0 && bytes.IndexByte(first, '\r') >= 0:
+		return nil, errors.New("its lines end in a carriage return alone: save it with LF or CRLF line ends")
+	case in.table:
+		return newTable[T](sample)
+	}
+	return newJSONLines[T](sample, first)
+}
+
+// trimLine drops a line's end, and the byte-order mark that joining files leaves on any line.
+func trimLine(line []byte) []byte {
+	for len(line) > 0 && (line[len(line)-1] == '\n' || line[len(line)-1] == '\r') {
+		line = line[:len(line)-1]
+	}
+	if len(line) > 0 && line[0] == byteOrderMark[0] {
+		return bytes.TrimPrefix(line, byteOrderMark)
+	}
+	return line
+}
+
+type jsonLines[T any] struct{ decoder *schemas.JSONDecoder[T] }
+
+var (
+	arrayStart  = regexp.MustCompile(`^\[\s*(\{|\]|$)`)
+	objectStart = regexp.MustCompile(`(?m)^\s*\{`)
+	// prettyStart matches an object whose second line goes on with a member.
+	prettyStart = regexp.MustCompile(`^\s*\{(.*[,\[{])?\s*\n\s*"`)
+)
+
+func newJSONLines[T any](sample, first []byte) (format[T], error) {
+	decoder, err := schemas.NewJSONDecoder[T]()
+	if err != nil {
+		return nil, err
+	}
+	sample = trimLine(sample)
+	switch {
+	case len(first) == 0 || decoder.Decode(first, new(T)) == nil:
+	case arrayStart.Match(first):
+		return nil, errors.New("it is a JSON array, and JSON Lines has one object a line: convert it with jq -c '.[]'")
+	case prettyStart.Match(sample):
+		return nil, errors.New("its JSON is spread over lines, and JSON Lines has one object a line: convert it with jq -c .")
+	case bytes.Contains(sample, newline) && !objectStart.Match(sample):
+		return nil, errors.New("it is not JSON Lines, as none of its first lines is an object: check that the name ends in the right type")
+	}
+	return jsonLines[T]{decoder}, nil
+}
+
+func (j jsonLines[T]) decode(_ *text, line []byte, _ int64, into *T) (int, error) {
+	data := bytes.TrimSpace(trimLine(line))
+	if len(data) == 0 {
+		return len(line), errNoRecord
+	}
+	return len(line), j.decoder.Decode(data, into)
+}

@@ -1,0 +1,104 @@
+package files
+
+import (
+	"io"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/featurepipe/featurepipe/streaming/connector"
+)
+
+var errChanged = refusal("it was truncated, replaced or edited after this job read it, so its records could be missed or counted twice: " +
+	"put back what was read and give new data a new file name, or start again with an empty data directory")
+
+// resume learns the file's format and where earlier runs left off. It leaves nothing open.
+func (s *split[T]) resume(past *history) error {
+	defer s.close()
+	start, err := s.inspect()
+	if err != nil {
+		return err
+	}
+	candidates, own := past.candidates(s.input, start)
+	if s.format == nil {
+		candidates, s.done = nil, true
+	}
+	for _, saved := range candidates {
+		if fits, err := s.resumeAt(*saved); err != nil {
+			return err
+		} else if fits {
+			past.claim(saved)
+			s.at.Head = headOf(start)
+			return nil
+		}
+	}
+	if own != nil {
+		return errChanged
+	}
+	s.at = place{offset: 1, Version: markVersion, Head: headOf(start), At: fingerprint{0, xxhash.Sum64(nil)}, Line: 1}
+	return nil
+}
+
+// inspect sets the format, unless the file is still blank, and returns the file's start.
+func (s *split[T]) inspect() ([]byte, error) {
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	sample, err := s.text.sample()
+	if err != nil {
+		return nil, err
+	}
+	if s.format, err = newFormat[T](s.input, sample); err != nil {
+		return nil, connector.Permanent(err)
+	}
+	return slices.Clone(s.text.peek(headSize)), s.text.failure()
+}
+
+// resumeAt goes on from a saved place, if the file still holds what was read before it.
+func (s *split[T]) resumeAt(saved place) (bool, error) {
+	if err := s.open(); err != nil {
+		return false, err
+	}
+	s.at = saved
+	if saved.Seal != (fingerprint{}) {
+		if seal, err := s.text.file.seal(-1); err != nil || seal == saved.Seal {
+			s.done = true
+			return true, err
+		}
+		s.at.Seal = fingerprint{}
+	}
+	if fits, err := s.text.reach(saved.At); !fits {
+		return false, err
+	}
+	if saved.hasTail() {
+		return s.resumeAtTail()
+	}
+	for s.at.Line < saved.offset {
+		var skipped connector.Record[T]
+		if ended, err := s.read(&skipped); err == io.EOF || err == nil && !ended {
+			return false, nil
+		} else if err != nil && err != errNoRecord {
+			return false, err
+		}
+	}
+	s.markCursor()
+	return true, nil
+}
+
+// resumeAtTail goes on after a last record that had no newline. If the file has changed
+// since, reading returns to that line: after a record that counted, or before a bad one.
+func (s *split[T]) resumeAtTail() (bool, error) {
+	same, err := s.text.reach(s.at.Tail.fingerprint)
+	if err != nil || !same && !s.at.Tail.Bad {
+		return false, err
+	}
+	if same && len(s.text.peek(1)) == 0 {
+		s.done = true
+		return true, s.text.failure()
+	}
+	if !s.at.Tail.Bad {
+		s.at.At, s.at.Line = s.at.Tail.fingerprint, s.at.Tail.Line
+	}
+	s.at.offset, s.at.Tail = s.at.Line, tail{}
+	return true, nil
+}
