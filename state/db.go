@@ -1,0 +1,185 @@
+package state
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Options configure a [DB].
+type Options struct {
+	FS  vfs.FS
+	Dir string
+	// Memory is the whole process's allowance, of which state takes its share.
+	Memory int64
+	// Tables describes what Dir already holds.
+	Tables   map[string]TableInfo
+	ReadOnly bool
+	Logger   *slog.Logger
+	// OnError learns of failures in the background, such as a full disk.
+	OnError func(error)
+}
+
+// TableInfo says where a table is stored, and in what shape.
+type TableInfo struct {
+	ID   uint16 `json:"id"`
+	Type string `json:"type"`
+}
+
+// A DB is the state of all of a job's tasks. It has no write-ahead log: only a
+// checkpoint outlives the process.
+type DB struct {
+	pebble  *pebble.DB
+	options *pebble.Options
+	dir     string
+
+	tables  map[string]TableInfo
+	claimed map[string]bool
+
+	stores int64
+	budget int64        // for the caches of all stores
+	cached atomic.Int64 // what they hold
+	files  atomic.Int64 // numbers the files that wait to be ingested
+}
+
+// Open opens or creates a database.
+func Open(o Options) (*DB, error) {
+	options := &pebble.Options{
+		FS:                 o.FS,
+		ReadOnly:           o.ReadOnly,
+		DisableWAL:         true,
+		FormatMajorVersion: pebble.FormatTableFormatV6,
+		CacheSize:          max(o.Memory/8, 1<<20),
+		MemTableSize:       uint64(min(max(o.Memory/64, 256<<10), 16<<20)),
+		Logger:             logger{o.Logger},
+		EventListener: &pebble.EventListener{
+			BackgroundError: o.OnError,
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.OnError(info.Details) },
+		},
+	}
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
+	options.EnsureDefaults()
+	db, err := pebble.Open(o.Dir, options)
+	if err != nil {
+		return nil, fmt.Errorf("open state: %w", err)
+	}
+	tables := map[string]TableInfo{}
+	maps.Copy(tables, o.Tables)
+	// The garbage collector needs about as much room again as the caches take.
+	return &DB{pebble: db, options: options, dir: o.Dir, tables: tables, claimed: map[string]bool{}, budget: o.Memory * 3 / 8}, nil
+}
+
+// Close releases the database. No store may be in use.
+func (db *DB) Close() error { return db.pebble.Close() }
+
+// Tables describes every table, for a checkpoint's manifest.
+func (db *DB) Tables() map[string]TableInfo { return db.tables }
+
+// claim finds or assigns a table's id, unless it was stored in another shape.
+func (db *DB) claim(name, shape string) (id uint16, err error) {
+	info, known := db.tables[name]
+	if !known {
+		info.Type = shape
+		for _, other := range db.tables {
+			info.ID = max(info.ID, other.ID+1)
+		}
+		db.tables[name] = info
+	}
+	db.claimed[name] = true
+	if info.Type != shape {
+		return 0, fmt.Errorf("state %q was stored as %s, and cannot be read as %s", name, info.Type, shape)
+	}
+	return info.ID, nil
+}
+
+// Unclaimed names the stored tables that no store has asked for.
+func (db *DB) Unclaimed() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(db.tables)), func(name string) bool { return db.claimed[name] })
+}
+
+// Drop deletes a table that no store uses.
+func (db *DB) Drop(name string) error {
+	id := db.tables[name].ID
+	delete(db.tables, name)
+	return db.pebble.DeleteRange(groupPrefix(id, 0), groupPrefix(id, Groups), pebble.NoSync)
+}
+
+// Read appends the stored form of a value to dst, bypassing every cache.
+func (db *DB) Read(dst []byte, table string, key Key) (value []byte, found bool, err error) {
+	found, err = db.read(db.tables[table].ID, key, func(stored []byte) error {
+		dst = append(dst, stored...)
+		return nil
+	})
+	return dst, found, err
+}
+
+func (db *DB) read(table uint16, key Key, use func(stored []byte) error) (found bool, err error) {
+	stored, closer, err := db.pebble.Get(appendStoredKey(make([]byte, 0, 32), table, key.Bytes))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, errors.Join(use(stored), closer.Close())
+}
+
+// scan visits stored keys in [from, to) until visit returns false.
+func (db *DB) scan(from, to []byte, visit func(key Key, stored []byte) bool) error {
+	iter, err := db.pebble.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	if err != nil {
+		return err
+	}
+	for ok := iter.First(); ok && visit(GroupedKey(iter.Key()[tablePrefixLen:]), iter.Value()); {
+		ok = iter.Next()
+	}
+	return iter.Close()
+}
+
+// Cut writes back what every store froze at one barrier, and leaves in dir a
+// database that holds exactly the state at that barrier. An error that does not
+// wrap [ErrCopy] means that the DB is no longer usable.
+func (db *DB) Cut(ctx context.Context, dir string, snapshots []*Snapshot) error {
+	if err := db.writeSnapshots(ctx, snapshots); err != nil {
+		return fmt.Errorf("write state: %w", err)
+	}
+	err := db.pebble.Checkpoint(dir)
+	for _, snapshot := range snapshots {
+		close(snapshot.cut)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrCopy, err)
+	}
+	return nil
+}
+
+// ErrCopy is a failure of [DB.Cut] that spoils only the copy.
+var ErrCopy = errors.New("copy state")
+
+const tablePrefixLen = 2
+
+func appendStoredKey(dst []byte, table uint16, key []byte) []byte {
+	return append(binary.BigEndian.AppendUint16(dst, table), key...)
+}
+
+// groupPrefix accepts Groups too, which gives the end of the table.
+func groupPrefix(table uint16, group int) []byte {
+	return binary.BigEndian.AppendUint32(nil, uint32(table)*Groups+uint32(group))[1:]
+}
+
+type logger struct{ *slog.Logger }
+
+func (l logger) Infof(format string, args ...any)  { l.Debug(fmt.Sprintf(format, args...)) }
+func (l logger) Errorf(format string, args ...any) { l.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf must not return. The last checkpoint is safe whatever happens here.
+func (l logger) Fatalf(format string, args ...any) { panic("state: " + fmt.Sprintf(format, args...)) }

@@ -1,0 +1,337 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+	"unsafe"
+)
+
+// A Codec stores values of one type. Package schemas makes one for any Go type.
+type Codec[V any] interface {
+	// Append may run on another goroutine than the table's.
+	Append(dst []byte, value *V) []byte
+	Decode(src []byte, value *V) (rest []byte, err error)
+	// Flat reports whether HeapSize is always zero.
+	Flat() bool
+	HeapSize(value *V) int
+	// Type describes the stored form. A table cannot be reopened with another.
+	Type() string
+}
+
+// A Table maps keys to values. The pointers that it returns are valid until the
+// key is deleted or the store settles or freezes.
+type Table[V any] struct {
+	// Touch, if set, reads the memory that an update of the value will need, so
+	// that it is prefetched too. Its result only keeps those reads alive.
+	Touch func(value *V) uint64
+	// Indirect says that the table's keys are not those of the task's records,
+	// which makes prefetching useless.
+	Indirect bool
+
+	store *Store
+	name  string
+	id    uint16
+	codec Codec[V]
+	flat  bool
+
+	index    index[V]
+	complete bool // the cache holds every value, so a miss needs no read
+	size     int64
+	resized  []*entry[V]
+	touched  uint64
+
+	generation uint32 // rises at each barrier
+	dirty      []change[V]
+	frozen     *changeSet[V]
+	// Deleted entries leave the cache once the disk knows of their deletion.
+	deleted, deletedFrozen []*entry[V]
+}
+
+// NewTable opens a table, whose name is unique in the store and stable across runs.
+func NewTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
+	t, err := newTable(s, name, codec)
+	if err == nil {
+		s.parts = append(s.parts, t)
+	}
+	return t, err
+}
+
+func newTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
+	id, empty, err := s.claim(name, codec.Type())
+	if err != nil {
+		return nil, err
+	}
+	return &Table[V]{
+		store: s, name: name, id: id, codec: codec, flat: codec.Flat(),
+		index: newIndex[V](0), complete: empty, generation: 1,
+	}, nil
+}
+
+// Get returns a key's value, or nil. A change to it lasts only through [Table.Update].
+func (t *Table[V]) Get(key Key) *V {
+	e := t.find(key)
+	if e == nil && !t.complete {
+		e = t.load(key)
+	}
+	if e == nil || !e.present {
+		return nil
+	}
+	return &e.value
+}
+
+// Update returns a key's value for the caller to change. A new one is zero.
+func (t *Table[V]) Update(key Key) *V {
+	e := t.find(key)
+	if e == nil {
+		e = t.load(key)
+	}
+	e.present = true
+	t.change(e)
+	return &e.value
+}
+
+// Delete removes a key's value.
+func (t *Table[V]) Delete(key Key) { t.delete(key, !t.complete) }
+
+func (t *Table[V]) delete(key Key, mayBeStored bool) {
+	e := t.find(key)
+	if e == nil && mayBeStored {
+		e = t.add(key, true)
+	} else if e == nil || !e.present {
+		return
+	}
+	var zero V
+	e.present, e.value = false, zero
+	t.change(e)
+	if e.stored {
+		t.deleted = append(t.deleted, e)
+	} else { // The disk never saw it, and never will.
+		t.index.remove(key.Hash, e)
+		t.forget(e)
+	}
+}
+
+// Encoded appends the stored form of a value to dst, and does not cache it.
+func (t *Table[V]) Encoded(dst []byte, key Key) (encoded []byte, found bool) {
+	switch e := t.index.find(key); {
+	case e != nil && e.present:
+		return t.codec.Append(dst, &e.value), true
+	case e != nil || t.complete:
+		return dst, false
+	}
+	dst, found, err := t.store.db.Read(dst, t.name, key)
+	t.check(err)
+	return dst, found
+}
+
+// A Cursor is the progress of a [Table.Scan]. The zero value is the start.
+type Cursor struct{ next []byte }
+
+// Scan visits up to limit more of the keys on disk, with their current values, and
+// reports whether it reached the end. The visitor may use the table, but changes
+// a value only through it. [Table.Unwritten] has the keys that a scan can miss.
+func (t *Table[V]) Scan(cursor *Cursor, limit int, visit func(Key, *V)) (done bool) {
+	from := cursor.next
+	if from == nil {
+		from = groupPrefix(t.id, t.store.from)
+	}
+	cursor.next = nil
+	var value V
+	t.check(t.store.db.scan(from, groupPrefix(t.id, t.store.to), func(key Key, stored []byte) bool {
+		if limit--; limit < 0 {
+			cursor.next = appendStoredKey(nil, t.id, key.Bytes)
+			return false
+		}
+		if e := t.index.find(key); e != nil && e.present {
+			visit(key, &e.value)
+		} else if e == nil {
+			_, err := t.codec.Decode(stored, &value)
+			if t.check(err); err == nil {
+				visit(key, &value)
+			}
+		}
+		return true
+	}))
+	return cursor.next == nil
+}
+
+// Unwritten visits, at least once, each key whose last change is not on disk yet.
+func (t *Table[V]) Unwritten(visit func(Key)) {
+	lists := [][]change[V]{t.dirty}
+	if t.frozen != nil {
+		lists = append(lists, t.frozen.list)
+	}
+	for _, list := range lists {
+		for i := range list {
+			visit(GroupedKey(list[i].entry.key))
+		}
+	}
+}
+
+// find returns a cached entry that the caller is free to change.
+func (t *Table[V]) find(key Key) *entry[V] {
+	e := t.index.find(key)
+	if e != nil {
+		e.lastUsed = t.store.tick
+		if t.frozen != nil && e.dirtyIn == t.generation-1 && e.dirtyIn != 0 {
+			t.frozen.preserve(e)
+		}
+	}
+	return e
+}
+
+func (t *Table[V]) load(key Key) *entry[V] {
+	e := t.add(key, false)
+	if !t.complete {
+		found, err := t.store.db.read(t.id, key, func(stored []byte) error {
+			_, err := t.codec.Decode(stored, &e.value)
+			return err
+		})
+		t.check(err)
+		e.present, e.stored = found, found
+		t.resize(e)
+	}
+	return e
+}
+
+func (t *Table[V]) add(key Key, stored bool) *entry[V] {
+	e := &entry[V]{stored: stored, lastUsed: t.store.tick}
+	e.key = append(e.inline[:0], key.Bytes...)
+	e.size = t.baseSize(e)
+	t.size += int64(e.size)
+	t.index.insert(key.Hash, e)
+	return e
+}
+
+func (t *Table[V]) change(e *entry[V]) {
+	if e.dirtyIn != t.generation {
+		e.stored = e.stored || e.dirtyIn != 0
+		e.dirtyIn, e.dirtyAt = t.generation, int32(len(t.dirty))
+		t.dirty = append(t.dirty, change[V]{entry: e})
+	}
+	t.resize(e)
+}
+
+func (t *Table[V]) resize(e *entry[V]) {
+	if !t.flat && !e.resized {
+		e.resized = true
+		t.resized = append(t.resized, e)
+	}
+}
+
+// forget drops the bookkeeping of an entry that has left the index.
+func (t *Table[V]) forget(e *entry[V]) {
+	if e.dirtyIn == t.generation {
+		last := len(t.dirty) - 1
+		t.dirty[e.dirtyAt] = t.dirty[last]
+		t.dirty[e.dirtyAt].entry.dirtyAt = e.dirtyAt
+		t.dirty[last] = change[V]{}
+		t.dirty = t.dirty[:last]
+	}
+	t.size -= int64(e.size)
+	e.size, e.dirtyIn = 0, 0
+}
+
+func (t *Table[V]) check(err error) {
+	if err != nil {
+		t.store.fail(fmt.Errorf("state %q: %w", t.name, err))
+	}
+}
+
+// baseSize counts an entry with its share of the index and of the change lists.
+func (t *Table[V]) baseSize(e *entry[V]) uint32 {
+	size := uint32(unsafe.Sizeof(*e)) + 72
+	if len(e.key) > len(e.inline) {
+		size += uint32(cap(e.key))
+	}
+	return size
+}
+
+func (t *Table[V]) measure() int64 {
+	for _, e := range t.resized {
+		e.resized = false
+		if e.size != 0 {
+			size := t.baseSize(e) + uint32(t.codec.HeapSize(&e.value))
+			t.size += int64(size) - int64(e.size)
+			e.size = size
+		}
+	}
+	clear(t.resized)
+	t.resized = t.resized[:0]
+	return t.size
+}
+
+func (t *Table[V]) prefetch(hashes []uint64) {
+	const fitsInCache = 2048
+	if t.Indirect || t.index.count < fitsInCache {
+		return
+	}
+	sum, mask := t.touched, uint64(len(t.index.slots)-1)
+	for _, hash := range hashes {
+		sum += t.index.slots[hash&mask].hash
+	}
+	entries := make([]*entry[V], 0, PrefetchSize)
+	for _, hash := range hashes {
+		if e := t.index.guess(hash); e != nil {
+			entries = append(entries, e)
+		}
+	}
+	for _, e := range entries {
+		sum += uint64(len(e.key)) + uint64(e.lastUsed)
+	}
+	if t.Touch != nil {
+		for _, e := range entries {
+			sum += t.Touch(&e.value)
+		}
+	}
+	t.touched = sum
+}
+
+// evict moves the least recently used quarter of the entries to disk. Evicting in
+// bulk makes long sorted runs, which Pebble takes far faster than single writes.
+func (t *Table[V]) evict() {
+	var ages []uint32
+	for _, s := range t.index.slots { // The order of hashes is as good as random.
+		if s.entry != nil {
+			if ages = append(ages, t.store.tick-s.entry.lastUsed); len(ages) == 512 {
+				break
+			}
+		}
+	}
+	if len(ages) > 0 {
+		slices.Sort(ages)
+		t.evictOlder(ages[len(ages)*3/4])
+	}
+}
+
+func (t *Table[V]) evictOlder(age uint32) {
+	evicted := t.newChangeSet(nil)
+	t.complete = false
+	t.index.rebuild(t.index.count*3/4, func(e *entry[V]) bool {
+		if t.store.tick-e.lastUsed < age {
+			return true
+		}
+		if e.dirtyIn == t.generation {
+			evicted.list = append(evicted.list, change[V]{entry: e})
+		}
+		t.forget(e)
+		return false
+	})
+	t.check(t.store.db.write(evicted))
+}
+
+func (t *Table[V]) freeze() changes {
+	// By now the previous barrier's deletions are on disk.
+	for _, e := range t.deletedFrozen {
+		if !e.present && e.size != 0 && e.dirtyIn < t.generation {
+			t.index.remove(GroupedKey(e.key).Hash, e)
+			t.forget(e)
+		}
+	}
+	t.deletedFrozen, t.deleted = t.deleted, nil
+	t.frozen, t.dirty = t.newChangeSet(t.dirty), nil
+	t.generation++
+	return t.frozen
+}
+
+func (t *Table[V]) thaw() { t.frozen = nil }

@@ -1,0 +1,211 @@
+package state
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"slices"
+)
+
+// Never is the time of the next timer when there is none.
+const Never = math.MaxInt64
+
+// Timers is a set of (time, key) pairs that may outgrow memory. They are stored as
+// the keys of a table, time first, and the earliest are also kept in a heap.
+type Timers struct {
+	table *Table[struct{}]
+	heap  []timer
+	// Exactly the timers below limit are in the heap. Nil is no limit.
+	limit        []byte
+	name, popped []byte
+}
+
+// A timer in the heap is stale if its entry is no longer present.
+type timer struct {
+	time  int64
+	entry *entry[struct{}]
+}
+
+// NewTimers opens a set of timers. The key type only serves to refuse another.
+func NewTimers(s *Store, name, keyType string) (*Timers, error) {
+	table, err := newTable(s, name, noValue("timers by "+keyType))
+	if err != nil {
+		return nil, err
+	}
+	t := &Timers{table: table}
+	if !table.complete {
+		t.limit = appendTime(nil, math.MinInt64)
+	}
+	s.parts = append(s.parts, t)
+	return t, nil
+}
+
+// Add sets a timer, unless the same one is set already.
+func (t *Timers) Add(time int64, key Key) {
+	name, inHeap := t.locate(time, key)
+	e := t.table.find(name)
+	if e == nil {
+		e = t.table.add(name, !inHeap)
+	} else if e.present {
+		return
+	}
+	e.present = true
+	t.table.change(e)
+	if inHeap {
+		t.push(timer{time, e})
+	}
+}
+
+// Remove cancels a timer, if it is set.
+func (t *Timers) Remove(time int64, key Key) {
+	name, inHeap := t.locate(time, key)
+	t.table.delete(name, !inHeap)
+}
+
+// Next returns a time before which no timer is set.
+func (t *Timers) Next() int64 {
+	if len(t.heap) > 0 {
+		return t.heap[0].time
+	} else if t.limit != nil {
+		return readTime(t.limit)
+	}
+	return Never
+}
+
+// Pop removes the earliest timer, if it is set for upTo or before. The key is
+// valid until the next Pop.
+func (t *Timers) Pop(upTo int64) (time int64, key Key, ok bool) {
+	for t.Next() <= upTo && (len(t.heap) > 0 || t.limit != nil && t.load()) {
+		if len(t.heap) == 0 || t.heap[0].time > upTo {
+			break
+		}
+		if first := t.pop(); first.entry.present {
+			name := first.entry.key
+			t.table.delete(GroupedKey(name), false)
+			t.popped = append(append(t.popped[:0], name[0]), name[1+8:]...)
+			return first.time, GroupedKey(t.popped), true
+		}
+	}
+	return 0, Key{}, false
+}
+
+// Empty reports whether no timer is known to be set.
+func (t *Timers) Empty() bool {
+	for len(t.heap) > 0 && !t.heap[0].entry.present {
+		t.pop()
+	}
+	return t.Next() == Never
+}
+
+func (t *Timers) locate(time int64, key Key) (name Key, inHeap bool) {
+	t.name = append(appendTime(append(t.name[:0], key.Bytes[0]), time), key.Encoding()...)
+	return GroupedKey(t.name), t.limit == nil || bytes.Compare(t.name[1:], t.limit) < 0
+}
+
+// load refills the empty heap from disk, and reports false if it could not.
+func (t *Timers) load() bool {
+	table, store := t.table, t.table.store
+	if !store.awaitCut() {
+		return false
+	}
+	table.evictOlder(0)
+	const timerSize = 160
+	perGroup := min(max(store.db.budget/store.db.stores/16/timerSize/int64(store.to-store.from), 2), 1024)
+	from := t.limit
+	t.limit = nil
+	var names [][]byte
+	for group := store.from; group < store.to; group++ {
+		room := perGroup
+		err := store.db.scan(append(groupPrefix(table.id, group), from...), groupPrefix(table.id, group+1), func(name Key, _ []byte) bool {
+			if t.limit != nil && bytes.Compare(name.Encoding(), t.limit) >= 0 {
+				return false
+			} else if room--; room < 0 {
+				t.limit = bytes.Clone(name.Encoding())
+				return false
+			}
+			names = append(names, bytes.Clone(name.Bytes))
+			return true
+		})
+		if table.check(err); err != nil {
+			return false
+		}
+	}
+	for _, name := range names {
+		if t.limit == nil || bytes.Compare(name[1:], t.limit) < 0 {
+			e := table.add(GroupedKey(name), true)
+			e.present = true
+			t.push(timer{readTime(name[1:]), e})
+		}
+	}
+	return true
+}
+
+// evict moves all the timers to disk, if they are what fills the memory.
+func (t *Timers) evict() {
+	if t.table.index.count > 0 && t.measure() > t.table.store.size/8 {
+		t.limit = appendTime(nil, t.Next())
+		t.heap = nil
+		t.table.evictOlder(0)
+	}
+}
+
+func (t *Timers) measure() int64 {
+	if len(t.heap) > 2*t.table.index.count+1024 { // mostly cancelled
+		t.heap = slices.DeleteFunc(t.heap, func(x timer) bool { return !x.entry.present })
+		for i := len(t.heap)/2 - 1; i >= 0; i-- {
+			t.sink(i)
+		}
+	}
+	return t.table.size + int64(len(t.heap))*32
+}
+
+func (t *Timers) prefetch([]uint64) {}
+func (t *Timers) freeze() changes   { return t.table.freeze() }
+func (t *Timers) thaw()             { t.table.thaw() }
+
+// The heap is written out because container/heap would allocate for each timer.
+
+func (t *Timers) push(x timer) {
+	t.heap = append(t.heap, x)
+	i := len(t.heap) - 1
+	for ; i > 0 && t.heap[(i-1)/2].time > x.time; i = (i - 1) / 2 {
+		t.heap[i] = t.heap[(i-1)/2]
+	}
+	t.heap[i] = x
+}
+
+func (t *Timers) pop() timer {
+	first, last := t.heap[0], len(t.heap)-1
+	t.heap[0], t.heap[last] = t.heap[last], timer{}
+	t.heap = t.heap[:last]
+	t.sink(0)
+	return first
+}
+
+func (t *Timers) sink(i int) {
+	for child := 2*i + 1; child < len(t.heap); i, child = child, 2*child+1 {
+		if child+1 < len(t.heap) && t.heap[child+1].time < t.heap[child].time {
+			child++
+		}
+		if t.heap[i].time <= t.heap[child].time {
+			return
+		}
+		t.heap[i], t.heap[child] = t.heap[child], t.heap[i]
+	}
+}
+
+// appendTime writes a time so that the order of bytes is the order of times.
+func appendTime(dst []byte, time int64) []byte {
+	return binary.BigEndian.AppendUint64(dst, uint64(time)^1<<63)
+}
+
+func readTime(src []byte) int64 { return int64(binary.BigEndian.Uint64(src) ^ 1<<63) }
+
+// noValue is the codec of a table that has only keys.
+type noValue string
+
+func (noValue) Append(dst []byte, _ *struct{}) []byte          { return dst }
+func (noValue) Decode(src []byte, _ *struct{}) ([]byte, error) { return src, nil }
+func (noValue) Flat() bool                                     { return true }
+func (noValue) HeapSize(*struct{}) int                         { return 0 }
+func (n noValue) Type() string                                 { return string(n) }
