@@ -29,9 +29,9 @@ func NewCodec[T any]() (*Codec[T], error) {
 	return &Codec[T]{plan, binDescribe(t, nil)}, nil
 }
 
-// Append appends the encoding of *v to dst. Rather than write what could not be read
-// back, it panics with an error if a MarshalBinary method fails, or if *v contains
-// itself or is nested more than 100,000 deep.
+// Append appends the encoding of *v to dst, and may write to dst's spare capacity beyond it.
+// Rather than store what could not be read back, it panics with an error if a MarshalBinary
+// method fails, or if *v contains itself or is nested more than 100,000 deep.
 func (c *Codec[T]) Append(dst []byte, v *T) []byte {
 	return c.plan.append(dst, binAddress(v), 0)
 }

@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/bits"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -67,9 +66,6 @@ func binAppendBool(dst []byte, v bool) []byte {
 func binAppendFloat(dst []byte, v float64) []byte {
 	word := math.Float64bits(v)
 	n := 8 - bits.TrailingZeros64(word)/8
-	if cap(dst)-len(dst) < 9 {
-		dst = slices.Grow(dst, 9)
-	}
 	return binary.BigEndian.AppendUint64(append(dst, byte(n)), word)[:len(dst)+1+n]
 }
 

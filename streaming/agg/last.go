@@ -16,14 +16,17 @@ type Event[V Scalar] struct {
 	Value    V
 }
 
-func (e Event[V]) after(other Event[V]) bool {
+// set copies field by field: a whole copy of an event that was only just written stalls the CPU.
+func (e *Event[V]) set(to *Event[V]) { e.Time, e.Sequence, e.Value = to.Time, to.Sequence, to.Value }
+
+func (e *Event[V]) after(other *Event[V]) bool {
 	if e.Time != other.Time {
 		return e.Time > other.Time
 	}
 	return e.winsTie(other)
 }
 
-func (e Event[V]) winsTie(other Event[V]) bool {
+func (e *Event[V]) winsTie(other *Event[V]) bool {
 	if e.Sequence != other.Sequence {
 		return e.Sequence > other.Sequence
 	}
@@ -57,12 +60,13 @@ func LastBy[In any, V Scalar](value func(In) V, sequence func(In) int64) Aggrega
 			if sequence != nil {
 				e.Sequence = sequence(in)
 			}
-			if !isNaN(e.Value) && (!acc.Valid || e.after(acc.Value)) {
-				*acc = schemas.Some(e)
+			if !isNaN(e.Value) && (!acc.Valid || e.after(&acc.Value)) {
+				acc.Value.set(&e)
+				acc.Valid = true
 			}
 		},
 		Merge: func(into, from *schemas.Optional[Event[V]]) {
-			if from.Valid && (!into.Valid || from.Value.after(into.Value)) {
+			if from.Valid && (!into.Valid || from.Value.after(&into.Value)) {
 				*into = *from
 			}
 		},
@@ -91,7 +95,7 @@ func LastNBy[In any, V Scalar](n int, value func(In) V, sequence func(In) int64)
 				e.Sequence = sequence(in)
 			}
 			if !isNaN(e.Value) {
-				acc.add(e, n)
+				acc.add(&e, n)
 			}
 		},
 		Merge:  func(into, from *Recent[V]) { into.merge(from.Events, n) },
@@ -105,7 +109,7 @@ type Recent[V Scalar] struct {
 	Events []Event[V] // newest first
 }
 
-func (r *Recent[V]) add(e Event[V], n int) {
+func (r *Recent[V]) add(e *Event[V], n int) {
 	i := 0
 	for i < len(r.Events) && r.Events[i].after(e) {
 		i++
@@ -114,17 +118,17 @@ func (r *Recent[V]) add(e Event[V], n int) {
 		return
 	}
 	if len(r.Events) < n {
-		r.Events = append(r.Events, e)
+		r.Events = append(r.Events, Event[V]{})
 	}
 	copy(r.Events[i+1:], r.Events[i:])
-	r.Events[i] = e
+	r.Events[i].set(e)
 }
 
 // merge works in place: it counts the survivors on each side, then fills from the oldest.
 func (r *Recent[V]) merge(from []Event[V], n int) {
 	own := r.Events
 	i, j := len(own), len(from)
-	ownIsOldest := func() bool { return j == 0 || i > 0 && from[j-1].after(own[i-1]) }
+	ownIsOldest := func() bool { return j == 0 || i > 0 && from[j-1].after(&own[i-1]) }
 	for i+j > n {
 		if ownIsOldest() {
 			i--
