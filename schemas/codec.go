@@ -87,16 +87,14 @@ func (c *Codec[T]) HeapSize(v *T) int {
 // An element of a slice or map that would take no bytes is written as one zero byte.
 func (c *Codec[T]) Type() string { return c.shape }
 
-var (
-	binNever bool
-	binSink  any
-)
+// binSink is always nil, which the compiler does not know.
+var binSink any
 
 // binAddress returns v without forcing *v to the heap, which would cost callers an
 // allocation per value. Plans never keep the address, and hand only copies to user code.
 // Those copies hold whatever *v points to, so the compiler must think that escapes.
 func binAddress[T any](v *T) unsafe.Pointer {
-	if binNever {
+	if binSink != nil {
 		binSink = *v
 	}
 	return binHide(unsafe.Pointer(v))

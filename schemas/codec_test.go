@@ -183,7 +183,7 @@ func TestCodecKeepsFloatBits(t *testing.T) {
 }
 
 func TestCodecKeepsTimes(t *testing.T) {
-	require.True(t, binRoundTrip(t, time.Time{}) == time.Time{})
+	binRequireKept(t, time.Time{})
 	for _, want := range []time.Time{
 		time.Now(),
 		time.Date(9999, 12, 31, 23, 59, 59, 999_999_999, time.UTC),
@@ -269,10 +269,10 @@ func TestCodecReadsCompatibleTypes(t *testing.T) {
 }
 
 func TestCodecNamesWhatItCannotStore(t *testing.T) {
-	type inner struct{ done chan int }
+	type inner struct{ Done chan int }
 	type outer struct{ Jobs map[string][]*inner }
 	_, err := NewCodec[outer]()
-	require.ErrorContains(t, err, "outer.Jobs[][].done: its type is chan int")
+	require.ErrorContains(t, err, "outer.Jobs[][].Done: its type is chan int")
 	_, err = NewCodec[struct{ Score func() }]()
 	require.ErrorContains(t, err, ".Score: its type is func()")
 	_, err = NewCodec[map[any]int]()
