@@ -73,7 +73,7 @@ func TestJSONScalars(t *testing.T) {
 
 	jsonRefuses[int64](t, "not a whole number", `1.5`, `1e-30`, `9007199254740993.0000000000001`)
 	jsonRefuses[int64](t, "out of range", `9223372036854775808`, `-9223372036854775809`, `1e30`, strings.Repeat("9", 500))
-	jsonRefuses[int64](t, "not a number", `""`, `"x"`, `true`, `"."`, `"1e"`)
+	jsonRefuses[int64](t, "not a number", `""`, `"x"`, `true`, `"."`, `"1e"`, `"1234567:9"`, `"123/56789"`)
 	jsonRefuses[uint8](t, "out of range", `256`, `-1`)
 	jsonRefuses[float64](t, "out of range", `1e999`, `"Inf"`)
 	jsonRefuses[string](t, "object or array", `{}`, `[1]`)

@@ -11,6 +11,9 @@ var errRowAmbiguous = errors.New("ambiguous, as the mark may group thousands or 
 type rowMarks struct{ point, comma bool }
 
 func (m *rowMarks) observe(cell string) {
+	if !strings.Contains(cell, ",") && (m.point || !strings.Contains(cell, ".")) {
+		return // nothing to learn
+	}
 	_, byPoint := readRowNumber(cell, ".", ",")
 	_, byComma := readRowNumber(cell, ",", ".")
 	m.point = m.point || byPoint && !byComma

@@ -32,8 +32,6 @@ func newFormat[T any](in input, sample []byte) (format[T], error) {
 		return nil, nil
 	case bytes.ContainsFunc(first, func(r rune) bool { return r < '\t' }):
 		return nil, errors.New("it is not text in UTF-8: check that the name ends in the right type, and save the file as UTF-8")
-	case bytes.IndexByte(sample, '\n') < 0 && bytes.IndexByte(first, '\r') >= 0:
-		return nil, errors.New("its lines end in a carriage return alone: save it with LF or CRLF line ends")
 	case in.table:
 		return newTable[T](sample)
 	}

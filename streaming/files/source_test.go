@@ -137,6 +137,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"windows.jsonl":  "\ufeff" + strings.ReplaceAll(lines, "\n", "\r\n\r\n"),
 		"windows.csv":    "\ufeff\"id\"" + strings.ReplaceAll(table[2:], "\n", "\r\n"),
 		"utf16.csv":      utf16,
+		"mac.csv":        strings.ReplaceAll(table, "\n", "\r"),
 		"unended.csv":    strings.TrimSpace(table),
 		"title.csv":      "Sales, \"March\"\n\n,,\n" + table + ",,\n \n",
 		"hint.csv":       "sep=,\n" + table,
@@ -198,7 +199,6 @@ func TestWrongFilesGetOneError(t *testing.T) {
 		"pretty.json": {"{\n  \"id\": 1,\n  \"note\": \"n\"\n}\n", "spread over lines"},
 		"table.jsonl": {"id,note\n1,a\n", "not JSON Lines"},
 		"binary.csv":  {"PK\x03\x04\x14\x00", "not text"},
-		"mac.csv":     {"id,note\r1,a\r", "carriage return"},
 		"sales.xlsx":  {"", "unknown type"},
 	} {
 		t.Run(name, func(t *testing.T) { job{}.refuses(t, temp(t, name, c.content), c.cause) })

@@ -41,7 +41,7 @@ func newTable[T any](sample []byte) (format[T], error) {
 	refused := errors.New("it has no header: the first row must name the columns")
 	widest := 0
 	for _, separator := range []byte(separators) {
-		found, width, err := findHeader[T](sample, separator)
+		found, width, err := findHeader(sample, separator, best)
 		switch {
 		case found != nil && (best == nil || cmp.Or(cmp.Compare(best.firstLine, found.firstLine), width-len(best.header)) > 0):
 			best = found
@@ -59,7 +59,8 @@ func newTable[T any](sample []byte) (format[T], error) {
 }
 
 // findHeader returns the table, or else why the widest of the first rows is no header.
-func findHeader[T any](sample []byte, separator byte) (found *table[T], width int, refused error) {
+// It looks no further than a rival's header.
+func findHeader[T any](sample []byte, separator byte, rival *table[T]) (found *table[T], width int, refused error) {
 	r := rows{separator: separator}
 	tried := 0
 	for nextLine, cells := range r.all(sample) {
@@ -75,7 +76,7 @@ func findHeader[T any](sample []byte, separator byte) (found *table[T], width in
 		if len(cells) > width {
 			width, refused = len(cells), err
 		}
-		if tried++; tried > maxTitle {
+		if tried++; tried > maxTitle || rival != nil && nextLine >= rival.firstLine {
 			break
 		}
 	}

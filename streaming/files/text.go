@@ -52,14 +52,46 @@ func openText(in input, block int) (*text, error) {
 		t.content = t.zstd
 	}
 	if start := string(t.peek(2)); start == "\xff\xfe" || start == "\xfe\xff" {
-		all := io.MultiReader(bytes.NewReader(t.buffer), t.content)
-		t.content, t.buffer, t.err = transform.NewReader(all, unicode.BOMOverride(transform.Nop)), nil, nil
+		t.convert(unicode.BOMOverride(transform.Nop))
+	}
+	if endsLinesWithReturn(t.peek(headSize)) {
+		t.convert(returnsToNewlines{})
 	}
 	if err := t.failure(); err != nil {
 		t.close()
 		return nil, err
 	}
 	return t, nil
+}
+
+// convert starts again from the beginning, through a transformer.
+func (t *text) convert(through transform.Transformer) {
+	if t.failure() == nil {
+		all := io.MultiReader(bytes.NewReader(t.buffer), t.content)
+		t.content, t.buffer, t.err = transform.NewReader(all, through), nil, nil
+	}
+}
+
+// endsLinesWithReturn reports whether the first line ends in CR alone, as Excel's "Macintosh" CSV does.
+func endsLinesWithReturn(start []byte) bool {
+	i := bytes.IndexAny(start, "\r\n")
+	if i < 0 || start[i] == '\n' {
+		return false
+	}
+	rest := bytes.TrimLeft(start[i:], "\r")
+	return len(rest) > 0 && rest[0] != '\n'
+}
+
+type returnsToNewlines struct{ transform.NopResetter }
+
+func (returnsToNewlines) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
+	nDst, nSrc, err = transform.Nop.Transform(dst, src, atEOF)
+	for i, b := range dst[:nDst] {
+		if b == '\r' {
+			dst[i] = '\n'
+		}
+	}
+	return nDst, nSrc, err
 }
 
 func (t *text) close() {
