@@ -16,12 +16,9 @@ var (
 	byteOrderMark = []byte("\ufeff")
 )
 
-// A format turns lines into records.
-type format[T any] interface {
-	// decode reads the record that begins with line, which is at t's cursor and has
-	// the given number. It returns the record's size in bytes, even if it is bad.
-	decode(t *text, line []byte, number int64, into *T) (size int, err error)
-}
+// A format reads the record that begins with line, which is at t's cursor and has
+// the given number. It returns the record's size in bytes, even if it is bad.
+type format[T any] func(t *text, line []byte, number int64, into *T) (size int, err error)
 
 // newFormat returns the format of a file with the given first lines. It refuses a file
 // that is wholly in the wrong form, and returns nil for one that is blank.
@@ -69,11 +66,11 @@ func newJSONLines[T any](sample, first []byte) (format[T], error) {
 	case arrayStart.Match(first):
 		return nil, errors.New("it is a JSON array, and JSON Lines has one object a line: convert it with jq -c '.[]'")
 	case prettyStart.Match(sample):
-		return nil, errors.New("its JSON is spread over lines, and JSON Lines has one object a line: convert it with jq -c .")
+		return nil, errors.New("its JSON is spread over lines, and JSON Lines has one object a line: convert it with jq -c '.'")
 	case bytes.Contains(sample, newline) && !objectStart.Match(sample):
 		return nil, errors.New("it is not JSON Lines, as none of its first lines is an object: check that the name ends in the right type")
 	}
-	return jsonLines[T]{decoder}, nil
+	return jsonLines[T]{decoder}.decode, nil
 }
 
 func (j jsonLines[T]) decode(_ *text, line []byte, _ int64, into *T) (int, error) {

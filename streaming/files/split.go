@@ -116,7 +116,7 @@ func (s *split[T]) read(record *connector.Record[T]) (ended bool, err error) {
 	} else if len(line) == 0 {
 		return false, err
 	}
-	size, err := s.format.decode(t, line, s.at.Line, &record.Value)
+	size, err := s.format(t, line, s.at.Line, &record.Value)
 	raw := t.peek(size)
 	ended = raw[size-1] == '\n' && err != errOpenAtEnd
 	switch {

@@ -55,7 +55,7 @@ func newTable[T any](sample []byte) (format[T], error) {
 	for _, cells := range best.all(sample) {
 		best.decoder.Observe(cells)
 	}
-	return best, nil
+	return best.decode, nil
 }
 
 // findHeader returns the table, or else why the widest of the first rows is no header.
