@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -90,10 +89,6 @@ func askAny[Request, Response any](ctx context.Context, c *cluster, send func(*s
 		if response, err = ask(ctx, c, address, send, request); err == nil {
 			c.known[0], c.known[i] = address, c.known[0]
 			return response, nil
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			// Not wrapped, because io.EOF would read as the end of the input.
-			err = fmt.Errorf("broker %s hung up; check that the TLS and SASL settings match its listener", address)
 		}
 		failures = errors.Join(failures, err)
 	}

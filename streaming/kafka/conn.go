@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/IBM/sarama"
 )
 
 const dialTimeout = 5 * time.Second
+
+var errHungUp = errors.New("it hung up, as a broker does when it stops or expects other TLS or SASL settings")
 
 // A conn is a connection to one broker that opens when it is needed and, unlike
 // sarama's own, obeys contexts. One goroutine uses it at a time.
@@ -37,10 +41,13 @@ func call[Request, Response any](ctx context.Context, c *conn, send func(*sarama
 		return response, nil
 	}
 	c.close()
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		err = context.Cause(ctx)
-	} else if reused && !errors.Is(err, os.ErrDeadlineExceeded) {
+	case reused && !errors.Is(err, os.ErrDeadlineExceeded):
 		return call(ctx, c, send, request) // brokers close idle connections
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		err = errHungUp // also because a wrapped io.EOF would pass for the end of the input
 	}
 	return response, fmt.Errorf("broker %s: %w", c.address, err)
 }

@@ -93,6 +93,7 @@ func (c *consumer) begin(ctx context.Context, where layout, starts map[partition
 	if missing != nil {
 		return missing
 	}
+	c.found.put() // the first discovery never waits
 	return c.assign(ctx, where, starts)
 }
 
@@ -129,7 +130,7 @@ func (c *consumer) assign(ctx context.Context, where layout, starts map[partitio
 		for id, at := range led {
 			p := c.partitions[id]
 			p.epoch.Store(at.epoch)
-			p.fetchSize, p.watched = pageSize/4, false
+			p.fetchSize, p.served, p.watched = pageSize/4, false, false
 			delete(c.unassigned, id)
 			partitions = append(partitions, p)
 		}
@@ -173,7 +174,9 @@ func (c *consumer) supervise(interval time.Duration) {
 			case <-c.returned.ready:
 			}
 		}
+		recovered := trouble == nil
 		for _, s := range c.returned.take() {
+			recovered = recovered && s.partition.served
 			c.unassigned[s.partition.partitionID] = s.partition
 			if !fatal(trouble) {
 				trouble = s.err
@@ -184,6 +187,9 @@ func (c *consumer) supervise(interval time.Duration) {
 		}
 		if c.life.Err() != nil {
 			return
+		}
+		if recovered {
+			pause = backoff{} // new trouble, such as the next step of a rolling restart
 		}
 		if trouble != nil {
 			slog.Warn("kafka: trouble reading; trying again", "topics", c.topics, "waiting_partitions", len(c.unassigned), "error", trouble)

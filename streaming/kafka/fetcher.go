@@ -151,7 +151,7 @@ func (f *fetcher) deliver(ctx context.Context, asked []*partition, response *sar
 		case !p.watched && !located:
 			f.giveBack(fmt.Errorf("partition %v: %w", p, errLeftOut), p)
 		default:
-			p.watched = true
+			p.served, p.watched = true, true
 			p.accept(block, int(f.consumer.pageSize.Load()))
 		}
 	}

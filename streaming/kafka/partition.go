@@ -25,6 +25,7 @@ type partition struct {
 	// The rest belongs to its fetcher, or to the consumer while it has none.
 	caughtUp  bool
 	fetchSize int
+	served    bool // by its present fetcher
 	// watched says that it has been in every fetch since its topic's id was checked.
 	watched bool
 }

@@ -12,17 +12,11 @@ const (
 	patience = 15 * time.Second
 )
 
-// A backoff waits longer each time, until trouble has stayed away for a while.
-type backoff struct {
-	delay time.Duration
-	last  time.Time
-}
+// A backoff waits longer each time.
+type backoff struct{ delay time.Duration }
 
 func (b *backoff) wait(ctx context.Context) error {
-	if time.Since(b.last) > 5*maxBackoff {
-		b.delay = 0
-	}
-	b.delay, b.last = min(max(2*b.delay, minBackoff), maxBackoff), time.Now()
+	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
 	select {
 	case <-time.After(b.delay):
 		return nil
