@@ -26,7 +26,7 @@ type purchase struct {
 	Quantity int     `json:"quantity"`
 }
 
-// BenchmarkRead opens a source and decodes a backlog of 110-byte messages. It
+// BenchmarkRead opens a source and decodes a backlog of 111-byte messages. It
 // also reports the heap that the source holds when nobody reads from it.
 func BenchmarkRead(b *testing.B) {
 	const messages = 2_000_000
