@@ -15,9 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/featurepipe/featurepipe/internal/testservers"
+	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
-// These tests inject faults, so they always use the fake cluster.
+// These tests inject faults or watch requests, so they always use the fake cluster.
 
 func TestLeaderChanges(t *testing.T) {
 	cluster := testservers.FakeKafka(t)
@@ -146,4 +147,23 @@ func TestAPartitionThatGainsRoomDoesNotWaitForThePoll(t *testing.T) {
 	tp.write(1, 0, 1)
 	require.Equal(t, []int{0}, cursors[1].until(1))
 	require.Equal(t, int32(1), polls.Load())
+}
+
+func TestATopicRecreatedBehindAStalledReaderIsRefused(t *testing.T) {
+	cluster := testservers.FakeKafka(t, kfake.NumBrokers(1))
+	tp := newTopicOn(t, cluster.ListenAddrs(), 1)
+	tp.DiscoveryInterval = time.Hour
+	tp.flood("old")
+	fetches := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Observe: true, Count: -1})
+	_, cursors := tp.open(nil)
+	require.NoError(t, fetches.Wait(patient(t), 2)) // the queue is full, so no fetch sees the topic go
+	tp.recreate(1)
+	tp.flood("new")
+
+	records, err := cursors[0].rest()
+	require.ErrorContains(t, err, "deleted and created again")
+	require.True(t, connector.IsPermanent(err))
+	for _, record := range records {
+		require.Equal(t, "old", record.Value.Text)
+	}
 }

@@ -163,19 +163,3 @@ func TestARecreatedTopicIsRefused(t *testing.T) {
 	_, err := reader.Discover(patient(t))
 	require.True(t, connector.IsPermanent(err), "got %v", err)
 }
-
-func TestATopicRecreatedBehindAStalledReaderIsRefused(t *testing.T) {
-	tp := newTopic(t, 1)
-	tp.DiscoveryInterval = time.Hour
-	tp.flood("old")
-	_, cursors := tp.open(nil)
-	tp.recreate(1)
-	tp.flood("new")
-
-	records, err := cursors[0].rest()
-	require.ErrorContains(t, err, "deleted and created again")
-	require.True(t, connector.IsPermanent(err))
-	for _, record := range records {
-		require.Equal(t, "old", record.Value.Text)
-	}
-}
