@@ -13,6 +13,8 @@ type Manifest struct {
 	Job     string    `json:"job"`
 	Lineage string    `json:"lineage"`
 	Created time.Time `json:"created"`
+	// Newest is the greatest event time that the job had read.
+	Newest int64 `json:"newest"`
 
 	// Files make up a Pebble database, which holds Tables.
 	KeyGroups int                        `json:"key_groups"`
@@ -46,7 +48,9 @@ type Run struct {
 	Lineage string `json:"lineage"`
 	// Epoch rises with every start, and fences the writers of earlier ones.
 	Epoch int64 `json:"epoch"`
-	// Final is the checkpoint after which the process did nothing more. It is zero
-	// while the process runs, and after a crash.
+	// Final is the checkpoint past which no process has shown any result.
 	Final int64 `json:"final"`
 }
+
+// NotFinal is [Run.Final] while a process runs, and after a crash.
+const NotFinal = -1

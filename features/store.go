@@ -62,8 +62,8 @@ type Result struct {
 type Row struct {
 	// Time is the moment that the values are for.
 	Time time.Time
-	// Values are nil, int64, float64, string, bool, or a slice of one of these
-	// four types.
+	// Values are nil, int64, uint64, float64, string, bool, or a slice of one of
+	// these five types.
 	Values   []any
 	Statuses []Status
 }
@@ -105,7 +105,7 @@ type FeatureInfo struct {
 	Name string
 	// Aggregate is "count", "sum" and so on, or "custom".
 	Aggregate string
-	// Type is "int64", "float64", "string" or "bool", after "[]" for a list.
+	// Type is "int64", "uint64", "float64", "string" or "bool", after "[]" for a list.
 	Type string
 	// Window and Hop are zero for a lifetime feature.
 	Window, Hop time.Duration

@@ -6,8 +6,8 @@ import (
 	"unicode"
 )
 
-// isOptional reports whether t is an [Optional], and not merely a struct that embeds one.
-func isOptional(t reflect.Type) bool {
+// IsOptional reports whether t is an [Optional], and not merely a struct that embeds one.
+func IsOptional(t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && t.Implements(reflect.TypeFor[interface{ optional() }]()) &&
 		t.NumField() == 2 && t.Field(0).Name == "Value" && t.Field(1).Name == "Valid"
 }

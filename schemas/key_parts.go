@@ -50,7 +50,7 @@ func (p KeyParts) Append(dst []byte, values []any) (out []byte, ok bool, err err
 
 // keyUnwrap looks inside a pointer, an Optional or both. Null is the zero Value.
 func keyUnwrap(v reflect.Value) reflect.Value {
-	if v = reflect.Indirect(v); v.Kind() != reflect.Struct || !isOptional(v.Type()) {
+	if v = reflect.Indirect(v); v.Kind() != reflect.Struct || !IsOptional(v.Type()) {
 		return v
 	}
 	if !v.Field(1).Bool() {

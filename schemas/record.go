@@ -87,7 +87,7 @@ func flattenRecord(t reflect.Type, parent recordField, outer []reflect.Type) ([]
 		}
 		f.unwrap()
 		options := strings.Split(tag, ",")
-		if field.Anonymous && options[0] == "" && !isOptional(field.Type) && isPlainRecord(f.typ) {
+		if field.Anonymous && options[0] == "" && !IsOptional(field.Type) && isPlainRecord(f.typ) {
 			inner, err := flattenRecord(f.typ, f, append(outer, t))
 			if err != nil {
 				return nil, err
@@ -113,7 +113,7 @@ func (f *recordField) unwrap() {
 	case f.typ.Kind() == reflect.Pointer:
 		f.hops = append(slices.Clip(f.hops), recordHop{f.offset, f.typ.Elem()})
 		f.nullable, f.offset, f.typ = true, 0, f.typ.Elem()
-	case isOptional(f.typ):
+	case IsOptional(f.typ):
 		f.nullable, f.valid, f.typ = true, f.typ.Field(1).Offset, f.typ.Field(0).Type
 	}
 }

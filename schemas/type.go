@@ -87,7 +87,7 @@ func binLayoutOf(t reflect.Type) binKind {
 		if t.ConvertibleTo(reflect.TypeFor[time.Time]()) {
 			return binTime
 		}
-		if isOptional(t) {
+		if IsOptional(t) {
 			return binOptional
 		}
 		return binStruct

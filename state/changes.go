@@ -134,14 +134,19 @@ func (db *DB) writeSnapshots(ctx context.Context, snapshots []*Snapshot) error {
 }
 
 // write gives many changes a file of their own, which skips the memtable.
-func (db *DB) write(c changes) error {
+func (db *DB) write(c changes) (err error) {
+	defer func() {
+		if r := recover(); r != nil { // A value may bring its own marshaller, or be cyclic.
+			err = fmt.Errorf("encode a value: %v", r)
+		}
+	}()
 	const worthAFile = 2048
 	if c.len() >= worthAFile {
 		return db.ingest(c)
 	}
 	batch := db.pebble.NewBatch()
 	defer batch.Close()
-	err := c.each(func(key, value []byte) error {
+	err = c.each(func(key, value []byte) error {
 		if value == nil {
 			return batch.Delete(key, nil)
 		}

@@ -5,6 +5,7 @@ package connector
 import (
 	"context"
 	"errors"
+	"io"
 )
 
 // A Source is a replayable input made of splits, such as files or partitions.
@@ -21,7 +22,7 @@ type Source[T any] interface {
 type Reader[T any] interface {
 	// Discover returns the splits that it has not returned before. The first
 	// call returns promptly, even with none; later calls wait for new ones, or
-	// return io.EOF once there can be no more.
+	// return io.EOF once there can be no more. The last splits may come with io.EOF.
 	Discover(ctx context.Context) ([]Split[T], error)
 	// Commit learns the positions of a completed checkpoint. A restart does not
 	// depend on it, so an error is only logged.
@@ -29,6 +30,13 @@ type Reader[T any] interface {
 	// Close runs after every other call has returned.
 	Close() error
 }
+
+// Splits is the [Reader] of a fixed list of splits that need no closing.
+type Splits[T any] []Split[T]
+
+func (s Splits[T]) Discover(context.Context) ([]Split[T], error)    { return s, io.EOF }
+func (Splits[T]) Commit(context.Context, map[string]Position) error { return nil }
+func (Splits[T]) Close() error                                      { return nil }
 
 // A Split is one ordered sequence of records.
 type Split[T any] struct {

@@ -1,0 +1,179 @@
+package features
+
+import (
+	"encoding/binary"
+	"fmt"
+	"reflect"
+	"slices"
+	"unsafe"
+)
+
+// A row is one key's state in memory. The newest tile of each series is open: it
+// stays decoded, and most events change nothing else. Older tiles are in the log,
+// in their stored form, which is small, free of pointers and ready to be written.
+type row struct {
+	newest int64
+	// open points to a struct with one openTile for each series. It is nil until the
+	// row gets an event.
+	open unsafe.Pointer
+	log  []byte
+	// queued is the row's last place in the queue of keys to publish.
+	queued int64
+}
+
+type openTile[Acc any] struct {
+	// start is biased, so that zero is no time that an event can have.
+	start uint64
+	acc   Acc
+}
+
+func bias(at int64) uint64 { return uint64(at) ^ 1<<63 }
+
+// rowCodec is the state.Codec of a view's rows.
+type rowCodec struct {
+	layout   *layout
+	openType reflect.Type
+	offsets  []uintptr // of each series within openType
+	pointers []int     // the series whose open tiles own memory
+}
+
+func newRowCodec(l *layout) *rowCodec {
+	c := &rowCodec{layout: l}
+	var fields []reflect.StructField
+	for i, s := range l.Series {
+		fields = append(fields, reflect.StructField{Name: fmt.Sprint("Series", i), Type: s.code.openType()})
+		if !s.code.flat() {
+			c.pointers = append(c.pointers, i)
+		}
+	}
+	c.openType = reflect.StructOf(fields)
+	for field := range c.openType.Fields() {
+		c.offsets = append(c.offsets, field.Offset)
+	}
+	return c
+}
+
+func (c *rowCodec) Append(dst []byte, r *row) []byte {
+	dst = append(binary.AppendVarint(dst, r.newest), r.log...)
+	if r.open != nil {
+		for i, s := range c.layout.Series {
+			dst = s.code.appendOpen(dst, s, unsafe.Add(r.open, c.offsets[i]))
+		}
+	}
+	return dst
+}
+
+func (c *rowCodec) Decode(src []byte, r *row) ([]byte, error) {
+	newest, log, err := splitRow(src)
+	*r = row{newest: newest, log: append([]byte{}, log...)}
+	return nil, err
+}
+
+func (c *rowCodec) HeapSize(r *row) int {
+	if r.open == nil {
+		return cap(r.log)
+	}
+	size := cap(r.log) + int(c.openType.Size())
+	for _, i := range c.pointers {
+		size += c.layout.Series[i].code.heapSize(unsafe.Add(r.open, c.offsets[i]))
+	}
+	return size
+}
+
+func (*rowCodec) Flat() bool   { return false }
+func (*rowCodec) Type() string { return "tiles" }
+
+// touch reads the start of the open tiles, and the end of the log.
+func (c *rowCodec) touch(r *row) (sum uint64) {
+	if r.open != nil {
+		const line, most = 64, 512
+		for at := uintptr(0); at < min(c.openType.Size(), most); at += line {
+			sum += uint64(*(*byte)(unsafe.Add(r.open, at)))
+		}
+	}
+	if len(r.log) > 0 {
+		sum += uint64(r.log[len(r.log)-1])
+	}
+	return sum
+}
+
+func (a *typedAggregator[T, Acc, Out]) openType() reflect.Type {
+	return reflect.TypeFor[openTile[Acc]]()
+}
+func (a *typedAggregator[T, Acc, Out]) flat() bool { return a.codec.Flat() }
+
+func (a *typedAggregator[T, Acc, Out]) heapSize(tile unsafe.Pointer) int {
+	return a.codec.HeapSize(&(*openTile[Acc])(tile).acc)
+}
+
+func (a *typedAggregator[T, Acc, Out]) appendOpen(dst []byte, s *series, tile unsafe.Pointer) []byte {
+	if open := (*openTile[Acc])(tile); open.start != 0 {
+		return appendTile(dst, s.ID, s.tile(int64(open.start^1<<63)), a.codec, &open.acc)
+	}
+	return dst
+}
+
+// An updater adds an event to one series of a row.
+type updater[T any] func(r *row, event T, at int64)
+
+// updaters returns one for each series of a feature.
+func (a *typedAggregator[T, Acc, Out]) updaters(v *viewTask, feature string) (updaters []updater[T]) {
+	for i, s := range v.layout.Series {
+		if s.Feature == feature {
+			updaters = append(updaters, a.updater(v, s, v.codec.offsets[i]))
+		}
+	}
+	return updaters
+}
+
+func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset uintptr) updater[T] {
+	const lifetimeStart, lifetimeWidth = -1 << 61, 1 << 62
+	add, width, stray := a.Add, uint64(s.Hop), new(openTile[Acc])
+	if s.Hop == 0 {
+		width = lifetimeWidth
+	}
+	closeTile := func(r *row, t *openTile[Acc]) {
+		// The test need not be exact, since compaction is.
+		if t.start != 0 && (s.Hop == 0 || t.start+uint64(s.Hop+s.Longest) > bias(v.horizon)) {
+			v.tileBuf = a.appendOpen(v.tileBuf[:0], s, unsafe.Pointer(t))
+			v.appendToLog(r, v.tileBuf)
+		}
+		*t = openTile[Acc]{}
+	}
+	return func(r *row, event T, at int64) {
+		open := (*openTile[Acc])(unsafe.Add(r.open, offset))
+		if bias(at)-open.start < width {
+			add(&open.acc, event, at)
+			return
+		}
+		start := bias(s.tile(at) * s.Hop)
+		if s.Hop == 0 {
+			start = bias(lifetimeStart)
+		}
+		if start > open.start {
+			closeTile(r, open)
+			open.start = start
+			add(&open.acc, event, at)
+		} else { // An event out of order gets a tile of its own, to be merged later.
+			stray.start = start
+			add(&stray.acc, event, at)
+			closeTile(r, stray)
+		}
+	}
+}
+
+// appendToLog compacts a log whenever it is full, which keeps an event's cost
+// constant however long the windows are.
+func (v *viewTask) appendToLog(r *row, tile []byte) {
+	if len(r.log)+len(tile) > cap(r.log) {
+		compacted, err := v.compactor.compact(v.logBuf[:0], r.log, v.horizon)
+		v.task.Fail(err)
+		v.logBuf = compacted
+		needed := len(compacted) + len(tile)
+		if needed > cap(r.log)*2/3 || needed < cap(r.log)/8 {
+			r.log = slices.Grow([]byte(nil), max(2*needed, 96))
+		}
+		r.log = append(r.log[:0], compacted...)
+	}
+	r.log = append(r.log, tile...)
+}

@@ -1,0 +1,128 @@
+package features
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/featurepipe/featurepipe/schemas"
+)
+
+// A stored row is the time of its key's newest event, as a varint, and then a log of
+// tiles. A tile is the id of its series, its index, and the length and bytes of its
+// partial result. Tiles are mergeable, so a log may hold them in any order, and the
+// same one more than once.
+
+var errDamagedRow = errors.New("a stored row is damaged")
+
+func splitRow(stored []byte) (newest int64, log []byte, err error) {
+	newest, n := binary.Varint(stored)
+	if n <= 0 {
+		return 0, nil, errDamagedRow
+	}
+	return newest, stored[n:], nil
+}
+
+func appendTile[Acc any](log []byte, id int, index int64, codec *schemas.Codec[Acc], acc *Acc) []byte {
+	log = append(binary.AppendVarint(binary.AppendUvarint(log, uint64(id)), index), 0)
+	start := len(log)
+	log = codec.Append(log, acc)
+	if size := len(log) - start; size < 0x80 {
+		log[start-1] = byte(size)
+	} else {
+		log = slices.Replace(log, start-1, start, binary.AppendUvarint(nil, uint64(size))...)
+	}
+	return log
+}
+
+// A tile is one entry of a log: log[start:end], of which log[body:end] is the partial result.
+type tile struct {
+	id               int
+	index            int64
+	start, body, end int
+}
+
+// next reads the entry that follows, and reports false if there is no whole one.
+func (t *tile) next(log []byte) bool {
+	at := t.end
+	var head [3]uint64
+	for i := range head {
+		value, n := binary.Uvarint(log[at:])
+		if n <= 0 {
+			return false
+		}
+		head[i], at = value, at+n
+	}
+	if head[0] > 1<<30 || head[2] > uint64(len(log)-at) {
+		return false
+	}
+	*t = tile{int(head[0]), int64(head[1]>>1) ^ -int64(head[1]&1), t.end, at, at + int(head[2])}
+	return true
+}
+
+// A compactor rewrites logs without the tiles that no window covers, and with each
+// of the others once.
+type compactor struct {
+	byID    []*compacting // nil for a series that was dropped
+	all     []*compacting
+	horizon int64
+	kept    []tile
+}
+
+type compacting struct {
+	*series
+	fold        fold
+	first, last int64 // the first tile to keep, and the last one seen
+}
+
+func newCompactor(l *layout) *compactor {
+	c := &compactor{byID: make([]*compacting, l.NextID)}
+	for _, s := range l.Series {
+		c.byID[s.ID] = &compacting{series: s, fold: s.code.newFold(), first: s.firstTile(0, s.Longest)}
+		c.all = append(c.all, c.byID[s.ID])
+	}
+	return c
+}
+
+func (c *compactor) compact(dst, log []byte, horizon int64) ([]byte, error) {
+	for _, s := range c.all {
+		if s.last = -1 << 63; horizon != c.horizon {
+			s.first = s.firstTile(horizon, s.Longest)
+		}
+	}
+	c.horizon, c.kept = horizon, c.kept[:0]
+	var t tile
+	ordered := true
+	for t.next(log) {
+		if t.id < len(c.byID) && c.byID[t.id] != nil && t.index >= c.byID[t.id].first {
+			ordered = ordered && t.index > c.byID[t.id].last
+			c.byID[t.id].last, c.kept = t.index, append(c.kept, t)
+		}
+	}
+	if t.end != len(log) {
+		return nil, errDamagedRow
+	}
+	if !ordered {
+		slices.SortFunc(c.kept, func(a, b tile) int { return cmp.Or(a.id-b.id, cmp.Compare(a.index, b.index)) })
+	}
+	for rest := c.kept; len(rest) > 0; {
+		first, same := rest[0], 1
+		for same < len(rest) && rest[same].id == first.id && rest[same].index == first.index {
+			same++
+		}
+		if same == 1 {
+			dst = append(dst, log[first.start:first.end]...)
+		} else {
+			s := c.byID[first.id]
+			for _, t := range rest[:same] {
+				if err := s.fold.add(log[t.body:t.end]); err != nil {
+					return nil, err
+				}
+			}
+			dst = s.fold.appendTile(dst, s.series, first.index)
+		}
+		rest = rest[same:]
+	}
+	return dst, nil
+}

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/featurepipe/featurepipe/streaming/connector"
+)
+
+// One wrong date would move the watermark and make every later record late. This
+// file keeps such dates out: those ahead of the clock, and strays in old data.
+
+const (
+	day = 24 * 60 * 60 * 1000
+	// A record that is farAhead of all before it is compared with so many witnesses after it.
+	farAhead  = day
+	witnesses = 100
+	// With fewer witnesses, a gap must be this wide to be taken for a mistake.
+	unbelievable = 180 * day
+)
+
+// FormatTime shows a time in a message.
+func FormatTime(millis int64) string { return time.UnixMilli(millis).UTC().Format(time.RFC3339Nano) }
+
+// stamp gives the current record its time, or sets it aside and returns false.
+func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
+	if s.timing.EventTime == nil {
+		s.Meta.Time = max(s.Meta.Arrival, s.Progress.Newest)
+		return true
+	}
+	at := s.timing.EventTime(record.Value)
+	s.Meta.Time = at.UnixMilli()
+	if at.IsZero() {
+		s.SetAside(Bad, errors.New("it has no event time"), record.Value)
+		return false
+	} else if s.Meta.Time-s.Meta.Arrival > s.Run.MaxFuture.Milliseconds() {
+		s.SetAside(Future, fmt.Errorf("its time, %s, is more than %v after its arrival", FormatTime(s.Meta.Time), s.Run.MaxFuture), record.Value)
+		return false
+	}
+	return true
+}
+
+// canStray is false for a head whose time is near that of its arrival, which vouches for it.
+func (s *sourceTask[T]) canStray(sp *split[T]) bool {
+	return s.timing.EventTime != nil && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
+}
+
+// hasWitnesses reports whether the head can be judged now. If not, it asks for more records.
+func (s *sourceTask[T]) hasWitnesses(sp *split[T]) bool {
+	following := -sp.at - 1
+	for _, chunk := range sp.queue {
+		following += len(chunk.Records)
+	}
+	if !s.canStray(sp) || following >= witnesses || sp.ended || sp.queue[len(sp.queue)-1].CaughtUp || sp.borrowed == witnesses {
+		return true
+	}
+	if len(sp.queue) == chunksPerSplit+sp.borrowed {
+		sp.borrowed++
+		sp.spare <- new(connector.Chunk[T])
+	}
+	return false
+}
+
+// setAsideIfStray judges the head, which is the current record. It is a stray if it
+// lies further beyond the other records than they lie apart, and those that follow
+// it do not move on with it, as they would after a real pause.
+func (s *sourceTask[T]) setAsideIfStray(sp *split[T]) bool {
+	if !s.canStray(sp) {
+		return false
+	}
+	at := sp.head.Time
+	near, behind, earliest, latest := 0, 0, MaxTime, max(s.Progress.Newest, sp.newest)
+	for witness := range s.following(sp) {
+		if witness >= at-farAhead {
+			near++
+		} else {
+			behind, earliest, latest = behind+1, min(earliest, witness), max(latest, witness)
+		}
+	}
+	gap := int64(farAhead)
+	if near+behind < witnesses {
+		gap, earliest = unbelievable, min(earliest, s.Progress.Oldest)
+	}
+	// The last record of a split that goes on may well be the first after a pause.
+	unconfirmed := near*4 < behind || near+behind == 0 && s.source.Bounded()
+	if latest == MinTime || !unconfirmed || at-latest <= max(gap, latest-earliest) {
+		return false
+	}
+	s.SetAside(Future, fmt.Errorf("its time, %s, is far beyond that of the records around it, which reach %s",
+		FormatTime(at), FormatTime(latest)), sp.queue[0].Records[sp.at].Value)
+	return true
+}
+
+// following yields the plausible times of the head's witnesses.
+func (s *sourceTask[T]) following(sp *split[T]) func(yield func(int64) bool) {
+	return func(yield func(int64) bool) {
+		head := s.Meta
+		skip, left := sp.at+1, witnesses
+		for _, chunk := range sp.queue {
+			for _, record := range chunk.Records[skip:] {
+				if record.Bad != nil {
+					continue
+				}
+				s.Meta.Offset = record.Offset // in case the user's function panics
+				at := s.timing.EventTime(record.Value)
+				s.Meta = head
+				if at.IsZero() || at.UnixMilli()-chunk.received > s.Run.MaxFuture.Milliseconds() {
+					continue
+				}
+				if left--; left < 0 || !yield(at.UnixMilli()) {
+					return
+				}
+			}
+			skip = 0
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/featurepipe/featurepipe/checkpoint"
+)
+
+// A Cause says why a record was set aside.
+type Cause string
+
+const (
+	Bad    Cause = "bad"
+	Late   Cause = "late"
+	Future Cause = "future"
+)
+
+// A letter is one line of a dead-letter file.
+type letter struct {
+	Cause    Cause     `json:"cause"`
+	Error    string    `json:"error"`
+	Operator string    `json:"operator"`
+	Source   string    `json:"source,omitempty"`
+	Split    string    `json:"split,omitempty"`
+	Offset   int64     `json:"offset"`
+	Arrival  time.Time `json:"arrival"`
+	// Record is the text that was read or, once that is decoded, its value as JSON.
+	Record string `json:"record,omitempty"`
+	// Bytes replaces Record when it is not text.
+	Bytes []byte `json:"bytes,omitempty"`
+}
+
+// SetAside makes a dead letter of the current record, whose value it is given.
+func (t *Task) SetAside(cause Cause, reason error, value any) {
+	record, err := json.Marshal(value)
+	if err != nil { // such as NaN
+		record = fmt.Appendf(nil, "%+v", value)
+	}
+	t.setAside(cause, reason, record)
+}
+
+func (t *Task) setAside(cause Cause, reason error, record []byte) {
+	split := t.Run.splitName(t.Meta.Split)
+	l := letter{
+		Cause: cause, Error: reason.Error(), Operator: t.operators[t.operator],
+		Source: split.source, Split: split.name, Offset: t.Meta.Offset, Arrival: time.UnixMilli(t.Meta.Arrival).UTC(),
+	}
+	if utf8.Valid(record) {
+		l.Record = string(record)
+	} else {
+		l.Bytes = record
+	}
+	t.counts.deadLetter(l)
+	if err := t.Run.letters.add(t.checkpoint, l); err != nil {
+		t.Fail(fmt.Errorf("write a dead letter: %w", err))
+	}
+}
+
+// deadLetters keeps one file for each checkpoint that covers some. Resuming
+// deletes the files of later checkpoints, so each letter stands exactly once.
+type deadLetters struct {
+	fs    vfs.FS
+	dir   string
+	mu    sync.Mutex
+	files map[int64]*letterFile
+}
+
+type letterFile struct {
+	file   vfs.File
+	buffer *bufio.Writer
+}
+
+const letterSuffix = ".jsonl"
+
+func openDeadLetters(fs vfs.FS, dir string, resumed int64) (*deadLetters, error) {
+	if err := fs.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	names, err := fs.List(dir)
+	for _, name := range names {
+		if id, notOurs := strconv.ParseInt(strings.TrimSuffix(name, letterSuffix), 10, 64); notOurs == nil && id > resumed {
+			err = errors.Join(err, fs.Remove(fs.PathJoin(dir, name)))
+		}
+	}
+	return &deadLetters{fs: fs, dir: dir, files: map[int64]*letterFile{}}, errors.Join(err, checkpoint.SyncDir(fs, dir))
+}
+
+func (d *deadLetters) add(checkpoint int64, l letter) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f := d.files[checkpoint]
+	if f == nil {
+		if err := d.fs.MkdirAll(d.dir, 0o700); err != nil {
+			return err
+		}
+		file, err := d.fs.Create(d.fs.PathJoin(d.dir, fmt.Sprintf("%08d%s", checkpoint, letterSuffix)), vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		f = &letterFile{file, bufio.NewWriter(file)}
+		d.files[checkpoint] = f
+	}
+	encoder := json.NewEncoder(f.buffer)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(l)
+}
+
+// seal makes a checkpoint's letters durable.
+func (d *deadLetters) seal(id int64) error {
+	d.mu.Lock()
+	f := d.files[id]
+	delete(d.files, id)
+	d.mu.Unlock()
+	if f == nil {
+		return nil
+	}
+	return errors.Join(f.buffer.Flush(), f.file.Sync(), f.file.Close(), checkpoint.SyncDir(d.fs, d.dir))
+}
+
+// close leaves the letters that no checkpoint covers for whoever looks into a failure.
+func (d *deadLetters) close() (err error) {
+	for id := range d.files {
+		err = errors.Join(err, d.seal(id))
+	}
+	return err
+}

@@ -1,0 +1,205 @@
+package engine
+
+import (
+	"unsafe"
+
+	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/state"
+)
+
+// A batch is a run of records from one task to another, and what follows them.
+type batch struct {
+	link   *link
+	values any // *[]T
+	heads  []head
+	hashes []uint64
+	keys   []byte
+	room   int // records that may still be added
+	weight int // of the memory that the values point to, estimated
+
+	progress Progress
+	barrier  barrier
+}
+
+// A head is the untyped part of a record.
+type head struct {
+	Meta
+	// Each record brings the watermark from before it, so what is late does not
+	// depend on where batches happen to end.
+	watermark int64
+	keyEnd    int
+}
+
+// A link joins one sender to one receiver. Its few batches go round and round:
+// a sender that has none waits, and that is all there is to backpressure.
+type link struct {
+	edge     any
+	receiver *Task
+	spare    chan *batch
+
+	// The receiver's side.
+	handle   func(*batch)
+	pace     pace
+	progress Progress
+	aligned  bool     // has delivered the current barrier
+	held     []*batch // came after it
+}
+
+const (
+	batchesPerLink = 4
+	batchWeight    = 256 << 10
+)
+
+// An output is a sender's side of a link.
+type output struct {
+	task    *Task
+	link    *link
+	filling *batch
+	told    Progress
+}
+
+// open returns the batch being filled, or nil if the attempt has ended.
+func (o *output) open() *batch {
+	if o.filling == nil {
+		select {
+		case o.filling = <-o.link.spare:
+		case <-o.task.Run.ctx.Done():
+			o.task.interrupted()
+		}
+	}
+	return o.filling
+}
+
+func (o *output) progress() Progress {
+	progress := o.task.Progress
+	progress.Watermark = o.task.sent
+	return progress
+}
+
+func (o *output) send(b barrier) {
+	if o.task.err == nil && o.open() != nil {
+		o.told = o.progress()
+		o.filling.progress, o.filling.barrier = o.told, b
+		o.link.receiver.inbox <- o.filling // It has room for every batch there is.
+		o.filling = nil
+	}
+}
+
+func (o *output) flush() {
+	// Mere news of progress is not worth a wait: a later flush will bring it.
+	if o.filling != nil || o.told != o.progress() && (len(o.link.spare) > 0 || !o.task.busy()) {
+		o.send(barrier{})
+	}
+}
+
+// Special targets of a [Router].
+const (
+	Nowhere    = -1
+	Everywhere = -2
+)
+
+// A Router runs once per sending task. What it returns picks one of so many
+// receivers for each record, and gives its key if the receivers are keyed.
+type Router[T any] func(sender *Task, receivers int) func(T) (target int, key state.Key)
+
+// An Edge carries a stream to the tasks of a stage.
+type Edge[T any] struct {
+	// codec is how records would cross a disk or a network. In one process, it
+	// only weighs them.
+	codec *schemas.Codec[T]
+}
+
+// Connect adds an edge.
+func Connect[T any](from Stream[T], to *Stage, router Router[T]) *Edge[T] {
+	codec, err := schemas.NewCodec[T]()
+	if err != nil {
+		to.job.Mistake("the input of %q cannot be stored: %w", to.id, err)
+	}
+	if from.Job() != to.job {
+		to.job.Mistake("the input of %q belongs to another job", to.id)
+	}
+	edge := &Edge[T]{codec}
+	from.Consume(func(t *Task) func(T) { return edge.sender(t, t.Run.tasks[to], router) })
+	return edge
+}
+
+func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
+	var outputs []*output
+	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
+	for _, receiver := range receivers {
+		l := &link{
+			edge: e, receiver: receiver, spare: make(chan *batch, batchesPerLink),
+			pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
+		}
+		for range batchesPerLink {
+			l.spare <- &batch{link: l, values: new([]T), room: l.pace.size}
+		}
+		receiver.inputs = append(receiver.inputs, l)
+		outputs = append(outputs, &output{task: t, link: l, told: noProgress})
+	}
+	t.outputs = append(t.outputs, outputs...)
+	route, weigh := router(t, len(receivers)), !e.codec.Flat()
+
+	return func(value T) {
+		target, key := route(value)
+		targets := outputs
+		if target >= 0 {
+			targets = outputs[target : target+1]
+		} else if target == Nowhere {
+			return
+		}
+		for _, out := range targets {
+			b := out.filling
+			if b == nil {
+				if b = out.open(); b == nil {
+					return
+				}
+			}
+			values := b.values.(*[]T)
+			*values = append(*values, value)
+			b.keys = append(b.keys, key.Bytes...)
+			b.hashes = append(b.hashes, key.Hash)
+			b.heads = append(b.heads, head{t.Meta, t.sent, len(b.keys)})
+			const sample = 8
+			if weigh && len(b.heads)%sample == 1 {
+				b.weight += sample * e.codec.HeapSize(&(*values)[len(*values)-1])
+			}
+			if b.room--; b.room <= 0 || b.weight > batchWeight {
+				out.send(barrier{})
+			}
+		}
+	}
+}
+
+// Handle gives the edge's records, in one receiving task, to the current operator.
+func (e *Edge[T]) Handle(t *Task, process func(T) error) {
+	operator := t.operator
+	t.handlers[e] = func(b *batch) {
+		values, keyStart := b.values.(*[]T), 0
+		for i := range *values {
+			if i%state.PrefetchSize == 0 && len(b.keys) > 0 {
+				t.Store.Settle()
+				t.Store.Prefetch(b.hashes[i:min(i+state.PrefetchSize, len(b.hashes))])
+			}
+			h := &b.heads[i]
+			if h.watermark > b.link.progress.Watermark {
+				t.raise(b.link, h.watermark)
+			}
+			if t.err != nil {
+				return
+			}
+			t.Meta, t.Key, t.operator = h.Meta, state.Key{}, operator
+			if h.keyEnd > keyStart {
+				t.Key = state.Key{Bytes: b.keys[keyStart:h.keyEnd:h.keyEnd], Hash: b.hashes[i]}
+				keyStart = h.keyEnd
+			}
+			if err := process((*values)[i]); err != nil {
+				t.Fail(err)
+			}
+		}
+		if !e.codec.Flat() {
+			clear(*values)
+		}
+		*values = (*values)[:0]
+	}
+}

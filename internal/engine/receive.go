@@ -1,0 +1,144 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/featurepipe/featurepipe/state"
+)
+
+// receive is the loop of a task that is fed by exchanges.
+func (t *Task) receive() {
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	for {
+		var b *batch
+		select {
+		case b = <-t.inbox:
+		case <-alarm.C:
+		case <-t.wake:
+		case <-t.Run.ctx.Done():
+			return
+		}
+		failed := true
+		t.step(func() {
+			t.fireClockTimers()
+			if b != nil {
+				t.deliver(b)
+			}
+			t.settle()
+			if !t.busy() || time.Since(t.flushed) > flushEvery {
+				t.flush()
+			}
+			t.setAlarm(alarm)
+			failed = t.err != nil
+		})
+		if failed {
+			return
+		}
+	}
+}
+
+// busy reports whether the task will take another step without waiting.
+func (t *Task) busy() bool { return len(t.inbox) > 0 || t.reading }
+
+// Wake makes the task take a step soon, and so run its hooks. Any goroutine may call it.
+func (t *Task) Wake() {
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (t *Task) settle() {
+	t.Meta, t.Key = Meta{}, state.Key{}
+	if !t.stopped {
+		t.call(t.hooks.batch)
+	}
+	if t.Store != nil && t.err == nil {
+		t.Store.Settle()
+	}
+}
+
+// deliver aligns barriers: a link that has brought one waits for all the others.
+func (t *Task) deliver(b *batch) {
+	l, barrier := b.link, b.barrier
+	if l.aligned {
+		l.held = append(l.held, b)
+		return
+	}
+	t.process(b)
+	if l.aligned = barrier.id != 0; !l.aligned || t.err != nil {
+		return
+	}
+	for _, in := range t.inputs {
+		if !in.aligned {
+			return
+		}
+	}
+	t.pass(barrier)
+	for _, in := range t.inputs {
+		in.aligned = false
+	}
+	for _, in := range t.inputs {
+		held := in.held
+		in.held = nil
+		for _, b := range held {
+			t.deliver(b)
+		}
+	}
+}
+
+func (t *Task) process(b *batch) {
+	if t.err != nil {
+		return
+	}
+	l, start := b.link, time.Now()
+	t.Progress.Oldest = min(t.Progress.Oldest, b.progress.Oldest)
+	t.Progress.Newest = max(t.Progress.Newest, b.progress.Newest)
+	if len(b.heads) > 0 {
+		l.progress.Idle = false
+		l.handle(b)
+	}
+	l.progress = b.progress
+	t.combineInputs()
+
+	l.pace.observe(len(b.heads), time.Since(start))
+	*b = batch{link: l, values: b.values, heads: b.heads[:0], hashes: b.hashes[:0], keys: b.keys[:0], room: l.pace.size}
+	l.spare <- b
+}
+
+// raise takes a new watermark of one input.
+func (t *Task) raise(l *link, watermark int64) {
+	heldBack := l.progress.Watermark <= t.Progress.Watermark
+	l.progress.Watermark = watermark
+	if len(t.inputs) == 1 {
+		t.advance(watermark)
+	} else if heldBack {
+		t.advance(t.inputWatermark())
+	}
+}
+
+// inputWatermark is the least among the active inputs or, with none, the greatest of all.
+func (t *Task) inputWatermark() int64 {
+	least, greatest, active := MaxTime, MinTime, false
+	for _, in := range t.inputs {
+		greatest = max(greatest, in.progress.Watermark)
+		if !in.progress.Idle {
+			least, active = min(least, in.progress.Watermark), true
+		}
+	}
+	if active {
+		return least
+	}
+	return greatest
+}
+
+func (t *Task) combineInputs() {
+	t.Progress.Idle = false // while timers may emit
+	t.advance(t.inputWatermark())
+	t.Progress.Idle, t.Progress.CaughtUp = true, true
+	for _, in := range t.inputs {
+		t.Progress.Idle = t.Progress.Idle && in.progress.Idle
+		t.Progress.CaughtUp = t.Progress.CaughtUp && in.progress.CaughtUp
+	}
+}

@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+)
+
+// Counts tally what became of the records between two barriers.
+type Counts struct {
+	Records, Tombstones, NullKeys int64
+	DeadLetters                   map[string]int64
+	FirstDeadLetter               string
+}
+
+func (c *Counts) deadLetter(l letter) {
+	if c.DeadLetters == nil {
+		c.DeadLetters = map[string]int64{}
+		c.FirstDeadLetter = fmt.Sprintf("%s:%d: %s", l.Split, l.Offset, l.Error)
+	}
+	c.DeadLetters[string(l.Cause)]++
+}
+
+func (c *Counts) add(more Counts) {
+	c.Records += more.Records
+	c.Tombstones += more.Tombstones
+	c.NullKeys += more.NullKeys
+	c.FirstDeadLetter = cmp.Or(c.FirstDeadLetter, more.FirstDeadLetter)
+	if more.DeadLetters != nil && c.DeadLetters == nil {
+		c.DeadLetters = map[string]int64{}
+	}
+	for cause, n := range more.DeadLetters {
+		c.DeadLetters[cause] += n
+	}
+}
+
+// Stats describe a call of [Job.Run], up to its last checkpoint.
+type Stats struct {
+	Counts
+	Checkpoints, Restarts int
+	// AwaitsWatermark says that some event-time timer has yet to fire.
+	AwaitsWatermark bool
+}
+
+// Stats may be called while the job runs.
+func (j *Job) Stats() Stats {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	stats := j.stats
+	stats.DeadLetters = maps.Clone(stats.DeadLetters)
+	return stats
+}
+
+func (j *Job) updateStats(update func(*Stats)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	update(&j.stats)
+}

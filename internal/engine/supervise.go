@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/featurepipe/featurepipe/checkpoint"
+	"github.com/featurepipe/featurepipe/streaming/connector"
+)
+
+// Config has no defaults: package streaming supplies them.
+type Config struct {
+	FS          vfs.FS
+	Dir         string
+	Parallelism int
+	Memory      int64
+	// BatchSize is the most records in a batch.
+	BatchSize   int
+	Checkpoints checkpoint.Policy
+	// Restarts is how many attempts in a row may fail. The pause before the next
+	// starts at Backoff, and doubles.
+	Restarts int
+	Backoff  time.Duration
+
+	IdleTimeout, MaxFuture time.Duration
+	Drain, DropUnclaimed   bool
+
+	OnStart func() error
+	Logger  *slog.Logger
+	// Now is the wall clock, in epoch milliseconds.
+	Now func() int64
+	// Triggers asks for checkpoints. Each channel that it brings gets the outcome.
+	Triggers <-chan chan<- error
+}
+
+// Checkpoints returns the storage within a data directory.
+func Checkpoints(fs vfs.FS, dataDir string) *checkpoint.Storage {
+	return checkpoint.NewStorage(fs, fs.PathJoin(dataDir, "checkpoints"))
+}
+
+// Adjust lets a test change what users cannot, such as the clock or the file system.
+func (j *Job) Adjust(adjust func(*Config)) { j.adjust = adjust }
+
+// Run runs the job until its input ends or stop does, and restarts it from the
+// last checkpoint when it fails.
+func (j *Job) Run(stop context.Context, config Config) error {
+	if err := j.Check(); err != nil {
+		return err
+	}
+	if j.adjust != nil {
+		j.adjust(&config)
+	}
+	if err := config.FS.MkdirAll(config.Dir, 0o700); err != nil {
+		return fmt.Errorf("create the data directory: %w", err)
+	}
+	lock, err := config.FS.Lock(config.FS.PathJoin(config.Dir, "lock"))
+	if errors.As(err, new(*os.PathError)) {
+		return fmt.Errorf("lock the data directory: %w", err)
+	} else if err != nil {
+		return fmt.Errorf("the data directory %s is in use by another job: stop that one, or choose another directory", config.Dir)
+	}
+	defer lock.Close()
+	if config.OnStart != nil {
+		if err := config.OnStart(); err != nil {
+			return err
+		}
+	}
+	j.updateStats(func(s *Stats) { *s = Stats{} })
+
+	const longestPause, healthyAfter = 30 * time.Second, time.Minute
+	for failures, everStarted := 0, false; ; failures++ {
+		run := j.newRun(config, everStarted)
+		began := time.Now()
+		err := run.attempt(stop)
+		// What goes wrong before the first record is a mistake, and will not pass.
+		if everStarted = everStarted || run.started; err == nil || !everStarted || connector.IsPermanent(err) {
+			return err
+		}
+		if run.completed > run.Restored.ID && time.Since(began) > healthyAfter {
+			failures = 0
+		}
+		if failures >= config.Restarts || stop.Err() != nil {
+			return err
+		}
+		pause := min(config.Backoff<<min(failures, 20), longestPause)
+		config.Logger.Warn("the job failed, and restarts from its last checkpoint", "in", pause, "error", err)
+		select {
+		case <-time.After(pause):
+			j.updateStats(func(s *Stats) { s.Restarts++ })
+		case <-stop.Done():
+			return err
+		}
+	}
+}

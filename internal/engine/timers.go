@@ -1,0 +1,100 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/featurepipe/featurepipe/state"
+)
+
+// A Domain is the clock that a timer follows.
+type Domain int
+
+const (
+	EventTime Domain = iota
+	ProcessingTime
+)
+
+type timerSet struct {
+	*state.Timers
+	operator Operator
+	fire     func(at int64) error
+}
+
+// NewTimers opens timers of a keyed task. Fire runs with the timer's key as the
+// task's. The record's time is the timer's or, for a processing-time timer, the
+// newest event time, so that what it emits is not late. A mistake fails the task.
+func (t *Task) NewTimers(name string, domain Domain, fire func(at int64) error) *state.Timers {
+	timers, err := state.NewTimers(t.Store, t.stage.id+"/"+name, t.keyType())
+	t.Fail(err)
+	t.timers[domain] = append(t.timers[domain], timerSet{timers, t.operator, fire})
+	return timers
+}
+
+// nextTimer returns the set with the earliest timer, the first one if they tie.
+func (t *Task) nextTimer(domain Domain) (set *timerSet, at int64) {
+	at = state.Never
+	for i := range t.timers[domain] {
+		if next := t.timers[domain][i].Next(); next < at {
+			set, at = &t.timers[domain][i], next
+		}
+	}
+	return set, at
+}
+
+func (t *Task) fireTimers(domain Domain, upTo int64) {
+	for fired := 1; t.err == nil; fired++ {
+		set, next := t.nextTimer(domain)
+		if set == nil || next > upTo {
+			return
+		}
+		if at, key, ok := set.Pop(next); ok {
+			t.Meta, t.Key = Meta{Time: at, Arrival: t.Run.Now()}, key
+			if domain == ProcessingTime {
+				if t.Meta.Time = t.Progress.Newest; t.Meta.Time == MinTime {
+					t.Meta.Time = t.Meta.Arrival
+				}
+			}
+			t.operator = set.operator
+			t.Fail(set.fire(at))
+		}
+		if fired%1024 == 0 {
+			t.Store.Settle()
+			if t.Run.ctx.Err() != nil {
+				t.interrupted()
+			}
+		}
+	}
+}
+
+// advance raises the watermark, and fires timers before it lets the outputs know.
+func (t *Task) advance(watermark int64) {
+	if watermark > t.Progress.Watermark {
+		t.Progress.Watermark = watermark
+		if len(t.timers[EventTime]) > 0 {
+			t.fireTimers(EventTime, watermark)
+		}
+		t.sent = watermark
+	}
+}
+
+func (t *Task) fireClockTimers() {
+	if len(t.timers[ProcessingTime]) > 0 && !t.stopped {
+		t.fireTimers(ProcessingTime, t.Run.Now())
+	}
+}
+
+// setAlarm makes alarm ring for the next processing-time timer.
+func (t *Task) setAlarm(alarm *time.Timer) {
+	if set, at := t.nextTimer(ProcessingTime); set != nil && !t.stopped {
+		alarm.Reset(time.Duration(min(at-t.Run.Now(), time.Hour.Milliseconds())) * time.Millisecond)
+	}
+}
+
+func (t *Task) awaitsWatermark() bool {
+	for _, set := range t.timers[EventTime] {
+		if !set.Empty() {
+			return true
+		}
+	}
+	return false
+}
