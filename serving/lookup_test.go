@@ -57,6 +57,7 @@ func answering(results ...features.Result) fakeStore {
 func TestEveryValueSurvivesTheWire(t *testing.T) {
 	want := table(
 		[]any{int64(math.MinInt64), nil, int64(math.MaxInt64)},
+		[]any{uint64(math.MaxUint64), nil, uint64(0)},
 		[]any{nil, math.Inf(-1), 0.1},
 		[]any{true, false, nil},
 		[]any{"", nil, "héllo"},

@@ -43,6 +43,8 @@ func encodeFeature(rows []features.Row, f int) (c *pb.FeatureColumn, err error) 
 	case nil:
 	case int64, []int64:
 		c.Ints, err = pack[int64](c, "int64", rows, f, sample)
+	case uint64, []uint64:
+		c.Uints, err = pack[uint64](c, "uint64", rows, f, sample)
 	case float64, []float64:
 		c.Doubles, err = pack[float64](c, "float64", rows, f, sample)
 	case bool, []bool:
@@ -119,6 +121,8 @@ func decodeFeature(c *pb.FeatureColumn, to cursor, count int) error {
 		return nil
 	case "int64":
 		return unpack(c, c.Ints, to, count)
+	case "uint64":
+		return unpack(c, c.Uints, to, count)
 	case "float64":
 		return unpack(c, c.Doubles, to, count)
 	case "bool":

@@ -386,19 +386,20 @@ type FeatureColumn struct {
 	// As in the catalogue. If every row is null, it is empty and there are no values.
 	Type    string    `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	Ints    []int64   `protobuf:"varint,3,rep,packed,name=ints,proto3" json:"ints,omitempty"`
-	Doubles []float64 `protobuf:"fixed64,4,rep,packed,name=doubles,proto3" json:"doubles,omitempty"`
-	Bools   []bool    `protobuf:"varint,5,rep,packed,name=bools,proto3" json:"bools,omitempty"`
-	Strings []string  `protobuf:"bytes,6,rep,name=strings,proto3" json:"strings,omitempty"`
+	Uints   []uint64  `protobuf:"varint,4,rep,packed,name=uints,proto3" json:"uints,omitempty"`
+	Doubles []float64 `protobuf:"fixed64,5,rep,packed,name=doubles,proto3" json:"doubles,omitempty"`
+	Bools   []bool    `protobuf:"varint,6,rep,packed,name=bools,proto3" json:"bools,omitempty"`
+	Strings []string  `protobuf:"bytes,7,rep,name=strings,proto3" json:"strings,omitempty"`
 	// Replaces strings when they are not all valid UTF-8.
-	RawStrings [][]byte `protobuf:"bytes,7,rep,name=raw_strings,json=rawStrings,proto3" json:"raw_strings,omitempty"`
+	RawStrings [][]byte `protobuf:"bytes,8,rep,name=raw_strings,json=rawStrings,proto3" json:"raw_strings,omitempty"`
 	// For a list type, the length of each row's list. The values hold the lists
 	// end to end.
-	Lengths []uint32 `protobuf:"varint,8,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
+	Lengths []uint32 `protobuf:"varint,9,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
 	// Empty if no row is null, or else one entry for each row. A null row holds
 	// a zero value or an empty list.
-	Nulls []bool `protobuf:"varint,9,rep,packed,name=nulls,proto3" json:"nulls,omitempty"`
+	Nulls []bool `protobuf:"varint,10,rep,packed,name=nulls,proto3" json:"nulls,omitempty"`
 	// One for each row.
-	Statuses      []Status `protobuf:"varint,10,rep,packed,name=statuses,proto3,enum=featurepipe.v1.Status" json:"statuses,omitempty"`
+	Statuses      []Status `protobuf:"varint,11,rep,packed,name=statuses,proto3,enum=featurepipe.v1.Status" json:"statuses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +451,13 @@ func (x *FeatureColumn) GetType() string {
 func (x *FeatureColumn) GetInts() []int64 {
 	if x != nil {
 		return x.Ints
+	}
+	return nil
+}
+
+func (x *FeatureColumn) GetUints() []uint64 {
+	if x != nil {
+		return x.Uints
 	}
 	return nil
 }
@@ -711,7 +719,7 @@ type Feature struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// "count", "sum" and so on, or "custom".
 	Aggregate string `protobuf:"bytes,2,opt,name=aggregate,proto3" json:"aggregate,omitempty"`
-	// "int64", "float64", "string" or "bool", after "[]" for a list.
+	// "int64", "uint64", "float64", "string" or "bool", after "[]" for a list.
 	Type string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
 	// Window and hop are zero for a lifetime feature.
 	Window  *durationpb.Duration `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
@@ -825,20 +833,21 @@ const file_featurepipev1_features_proto_rawDesc = "" +
 	"\aresults\x18\x01 \x03(\v2\x16.featurepipe.v1.ResultR\aresults\"^\n" +
 	"\x06Result\x129\n" +
 	"\bfeatures\x18\x01 \x03(\v2\x1d.featurepipe.v1.FeatureColumnR\bfeatures\x12\x19\n" +
-	"\btimes_ms\x18\x02 \x03(\x03R\atimesMs\"\x9a\x02\n" +
+	"\btimes_ms\x18\x02 \x03(\x03R\atimesMs\"\xb0\x02\n" +
 	"\rFeatureColumn\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x12\n" +
-	"\x04ints\x18\x03 \x03(\x03R\x04ints\x12\x18\n" +
-	"\adoubles\x18\x04 \x03(\x01R\adoubles\x12\x14\n" +
-	"\x05bools\x18\x05 \x03(\bR\x05bools\x12\x18\n" +
-	"\astrings\x18\x06 \x03(\tR\astrings\x12\x1f\n" +
-	"\vraw_strings\x18\a \x03(\fR\n" +
+	"\x04ints\x18\x03 \x03(\x03R\x04ints\x12\x14\n" +
+	"\x05uints\x18\x04 \x03(\x04R\x05uints\x12\x18\n" +
+	"\adoubles\x18\x05 \x03(\x01R\adoubles\x12\x14\n" +
+	"\x05bools\x18\x06 \x03(\bR\x05bools\x12\x18\n" +
+	"\astrings\x18\a \x03(\tR\astrings\x12\x1f\n" +
+	"\vraw_strings\x18\b \x03(\fR\n" +
 	"rawStrings\x12\x18\n" +
-	"\alengths\x18\b \x03(\rR\alengths\x12\x14\n" +
-	"\x05nulls\x18\t \x03(\bR\x05nulls\x122\n" +
-	"\bstatuses\x18\n" +
-	" \x03(\x0e2\x16.featurepipe.v1.StatusR\bstatuses\"\x12\n" +
+	"\alengths\x18\t \x03(\rR\alengths\x12\x14\n" +
+	"\x05nulls\x18\n" +
+	" \x03(\bR\x05nulls\x122\n" +
+	"\bstatuses\x18\v \x03(\x0e2\x16.featurepipe.v1.StatusR\bstatuses\"\x12\n" +
 	"\x10CatalogueRequest\"?\n" +
 	"\x11CatalogueResponse\x12*\n" +
 	"\x05views\x18\x01 \x03(\v2\x14.featurepipe.v1.ViewR\x05views\"\x8c\x01\n" +
