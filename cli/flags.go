@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize"
+)
+
+func variableOf(flag string) string {
+	return "FEATUREPIPE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// fromEnvironment supplies a flag that the command line lacks. Unlike kong's own
+// variables, it gives way to a rival: --server wins over FEATUREPIPE_DATA.
+func fromEnvironment(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
+	value := os.Getenv(variableOf(flag.Name))
+	rivalled := slices.ContainsFunc(parsed.Path, func(given *kong.Path) bool {
+		return given.Flag != nil && !given.Resolved && len(flag.Xor) > 0 && slices.Equal(given.Flag.Xor, flag.Xor)
+	})
+	if value == "" || rivalled || flag.Name == "help" {
+		return nil, nil
+	}
+	return value, nil
+}
+
+// In a [streaming.Config] zero asks for the default, as a flag that is left out
+// does. So these types never parse to zero.
+
+// byteSize is a flag such as 2GiB.
+type byteSize int64
+
+func (s *byteSize) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	if err != nil || n == 0 || n > math.MaxInt64 {
+		return fmt.Errorf("want a size such as 512MiB or 2GiB, not %q", text)
+	}
+	*s = byteSize(n)
+	return nil
+}
+
+// duration is a flag above zero.
+type duration time.Duration
+
+func (d *duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil || parsed <= 0 {
+		return fmt.Errorf("want a duration above zero, such as 500ms, 10s or 1h, not %q", text)
+	}
+	*d = duration(parsed)
+	return nil
+}
+
+// count is a flag above zero.
+type count int
+
+func (c *count) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil || n <= 0 {
+		return fmt.Errorf("want a whole number above zero, not %q", text)
+	}
+	*c = count(n)
+	return nil
+}
+
+// allowance is a count that may be 0, which it holds as the -1 that means none.
+type allowance int
+
+func (a *allowance) UnmarshalText(text []byte) error {
+	n, err := strconv.Atoi(string(text))
+	if err != nil || n < 0 {
+		return fmt.Errorf("want a whole number, 0 or more, not %q", text)
+	}
+	if *a = allowance(n); n == 0 {
+		*a = -1
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/featurepipe/featurepipe/features"
+	"github.com/featurepipe/featurepipe/serving"
+	"github.com/featurepipe/featurepipe/streaming"
+)
+
+type runCommand struct {
+	Job   string `placeholder:"NAME" help:"The job to run. Needed only if this program has several."`
+	Data  string `required:"" placeholder:"DIR" help:"Where the job keeps its state, checkpoints and dead letters."`
+	Redis string `placeholder:"URL" help:"Also publish the features to this Redis."`
+	inputFlags
+	engineFlags
+	serverFlags `group:"Serving"`
+}
+
+type engineFlags struct {
+	Mode        string   `group:"Processing" default:"stream" placeholder:"stream" help:"How to process the input. Stream is the only mode."`
+	Drain       bool     `group:"Processing" help:"At the end of the files, close every open window."`
+	Parallelism count    `group:"Processing" placeholder:"N" help:"Tasks for each keyed stage. Default: one for each CPU."`
+	Memory      byteSize `group:"Processing" placeholder:"SIZE" help:"Memory for the process, such as 2GiB. Default: a quarter of the machine's or container's."`
+	IdleTimeout duration `group:"Processing" placeholder:"TIME" help:"Stop waiting for a partition that has been quiet this long. Default: 30s."`
+	MaxFuture   duration `group:"Processing" placeholder:"TIME" help:"Set aside events dated this far ahead of their arrival. Default: 1h."`
+
+	CheckpointInterval  duration  `group:"Recovery" placeholder:"TIME" help:"Time between checkpoints. Default: 10s."`
+	CheckpointMinPause  duration  `group:"Recovery" placeholder:"TIME" help:"Least time from the end of one checkpoint to the next. Default: a tenth of the interval."`
+	CheckpointTimeout   duration  `group:"Recovery" placeholder:"TIME" help:"Give up on a checkpoint after this long. Default: 5m."`
+	TolerableFailures   allowance `group:"Recovery" placeholder:"N" help:"Checkpoints that may fail in a row. Default: 3."`
+	RetainedCheckpoints count     `group:"Recovery" placeholder:"N" help:"Checkpoints to keep. Default: 3."`
+	Restarts            allowance `group:"Recovery" placeholder:"N" help:"Restarts in a row before a failing job gives up. Default: 10 on Kafka, 2 on files."`
+	DropUnclaimedState  bool      `group:"Recovery" help:"Resume even if the checkpoint has state that the job no longer declares, and delete it."`
+}
+
+func (runCommand) Help() string {
+	return `It resumes from the newest checkpoint in --data. On files it reads what is new, prints a summary
+and exits. On Kafka it serves gRPC, on 127.0.0.1:7070 unless --grpc says otherwise, until SIGINT or
+SIGTERM stops it with a checkpoint.
+
+Examples:
+
+    $0 run --data data --input events.jsonl --input 'archive/*.csv'
+    $0 run --data data --kafka localhost:9092 --topic events --redis redis://localhost:6379`
+}
+
+func (c *runCommand) Run(ctx context.Context, a *app) error {
+	if c.Mode != "stream" {
+		return usagef("--mode %s is not available: this version has only --mode stream", c.Mode)
+	}
+	chosen, err := a.jobNamed(c.Job)
+	if err != nil {
+		return err
+	}
+	job, err := chosen.build(&c.inputFlags)
+	if err != nil {
+		return err
+	}
+	if c.Redis != "" {
+		features.PublishTo(job, c.Redis)
+	}
+	config := c.config(a)
+	// The limit covers what Go manages. The rest is for the executable and the kernel.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(config.Memory / 10 * 9))
+
+	began := time.Now()
+	err = runServing(ctx, job, config, func(serve func(*serving.Server)) error {
+		if c.GRPC == "" && len(c.Kafka) == 0 {
+			return nil
+		}
+		server, err := c.listen(c.GRPC)
+		switch {
+		case c.GRPC == "" && errors.Is(err, syscall.EADDRINUSE):
+			a.log.Warn("not serving gRPC: the default address is taken, so choose another with --grpc", "addr", defaultAddr)
+			return nil
+		case err != nil:
+			return err
+		}
+		a.log.Info("serving gRPC", "addr", server.Addr())
+		serve(server)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.summarize(a.stdout, chosen.jobName(), job.Stats(), time.Since(began))
+}
+
+func (c *runCommand) config(a *app) streaming.Config {
+	return streaming.Config{
+		Data:                c.Data,
+		Parallelism:         int(c.Parallelism),
+		Memory:              cmp.Or(int64(c.Memory), streaming.DefaultMemory()),
+		CheckpointInterval:  time.Duration(c.CheckpointInterval),
+		CheckpointMinPause:  time.Duration(c.CheckpointMinPause),
+		CheckpointTimeout:   time.Duration(c.CheckpointTimeout),
+		TolerableFailures:   int(c.TolerableFailures),
+		RetainedCheckpoints: int(c.RetainedCheckpoints),
+		Restarts:            int(c.Restarts),
+		IdleTimeout:         time.Duration(c.IdleTimeout),
+		MaxFuture:           time.Duration(c.MaxFuture),
+		Drain:               c.Drain,
+		DropUnclaimedState:  c.DropUnclaimedState,
+		Logger:              a.log,
+	}
+}
+
+// runServing runs a job and serves its store on the socket in its data directory.
+// Once it holds that directory's lock it calls started, which may add servers.
+func runServing(ctx context.Context, job *streaming.Job, config streaming.Config, started func(serve func(*serving.Server)) error) error {
+	store := features.Embedded(job)
+	servers, ctx := errgroup.WithContext(ctx) // a server that fails stops the job
+	// The socket outlasts the last checkpoint, so that nobody turns to the one before.
+	untilEnd, end := context.WithCancel(context.Background())
+	serve := func(server *serving.Server) {
+		servers.Go(func() error { return server.Serve(untilEnd, store) })
+	}
+	config.OnStart = func() error {
+		path := socketIn(config.Data)
+		// The previous run may have given up the lock but not yet the socket.
+		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		server, err := serving.Listen("unix:"+path, serving.Options{})
+		if err != nil {
+			return err
+		}
+		serve(server)
+		return started(serve)
+	}
+	err := job.Run(ctx, config)
+	end()
+	return errors.Join(err, servers.Wait())
+}
+
+func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats, took time.Duration) error {
+	deadLetters := filepath.Join(c.Data, "dead-letters")
+	if bad := stats.DeadLetters["bad"]; bad > 0 && bad == stats.Records-stats.Tombstones {
+		return fmt.Errorf("every record was bad (%s, kept in %s); the first: %s", humanize.Comma(bad), deadLetters, stats.FirstDeadLetter)
+	}
+	lines := []string{fmt.Sprintf("%s: read %s %s in %v (%s/s)", job,
+		humanize.Comma(stats.Records), english.PluralWord(int(stats.Records), "event", ""),
+		took.Round(time.Millisecond), humanize.Comma(int64(float64(stats.Records)/took.Seconds())))}
+	var causes []string
+	for _, cause := range slices.Sorted(maps.Keys(stats.DeadLetters)) {
+		if n := stats.DeadLetters[cause]; n > 0 {
+			causes = append(causes, humanize.Comma(n)+" "+cause)
+		}
+	}
+	if len(causes) > 0 {
+		lines = append(lines, fmt.Sprintf("dead letters: %s, in %s; the first: %s", strings.Join(causes, ", "), deadLetters, stats.FirstDeadLetter))
+	}
+	if stats.NullKeys > 0 {
+		lines = append(lines, "null keys skipped: "+humanize.Comma(stats.NullKeys))
+	}
+	if stats.Tombstones > 0 {
+		lines = append(lines, "tombstones skipped: "+humanize.Comma(stats.Tombstones))
+	}
+	if stats.OpenWindows && len(c.Input) > 0 {
+		lines = append(lines, "some windows are left open for the next run; --drain closes them")
+	}
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
+	return err
+}
