@@ -74,6 +74,9 @@ func (a *app) execute(ctx context.Context, grammar any, common *commonFlags, arg
 		kong.Resolvers(kong.ResolverFunc(fromEnvironment)),
 		kong.BindTo(ctx, (*context.Context)(nil)))
 	parsed, err := parser.Parse(args)
+	if err == nil {
+		err = refuseEmpty(parsed)
+	}
 	switch {
 	case helped:
 		return 0
@@ -103,6 +106,10 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 func (a *app) printHelp(options kong.HelpOptions, parsed *kong.Context) error {
 	if command := parsed.Selected(); command != nil {
 		command.Detail = strings.ReplaceAll(command.Detail, "$0", a.name())
+	}
+	for _, flag := range parsed.Flags() {
+		// The usage line would list alternatives as if all were needed.
+		flag.Required = flag.Required && len(flag.Xor) == 0
 	}
 	if err := kong.DefaultHelpPrinter(options, parsed); err != nil {
 		return err

@@ -28,6 +28,8 @@ func TestUsageMistakesAreOneLine(t *testing.T) {
 		`--mode batch is not available`:    run("--mode", "batch"),
 		`this program has searches`:        run("--job", "shop"),
 		`--memory: want a size`:            run("--memory", "lots"),
+		`at least 16 MiB`:                  run("--memory", "512"),
+		`--data is empty`:                  run("--data", ""),
 		`--parallelism: want a whole`:      run("--parallelism", "0"),
 		`--restarts: want a whole`:         run("--restarts=-1"),
 		`--checkpoint-interval: want a`:    run("--checkpoint-interval", "10"),
@@ -90,6 +92,7 @@ func TestASignalStopsTheJobWithACheckpoint(t *testing.T) {
 		awaitCount(t, i+1, "--server", output.await(t, `"serving gRPC" addr=(\S+)`))
 		require.NoError(t, program.Process.Signal(signal))
 		require.NoError(t, program.Wait(), "%s", output)
+		require.Contains(t, output.String(), "stopped at a checkpoint")
 		require.NoFileExists(t, filepath.Join(data, "job.sock"))
 		awaitCount(t, i+1, "--data", data)
 	}

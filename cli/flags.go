@@ -30,16 +30,29 @@ func fromEnvironment(parsed *kong.Context, _ *kong.Path, flag *kong.Flag) (any, 
 	return value, nil
 }
 
+// refuseEmpty catches a flag like --data "$UNSET", which kong counts as given.
+func refuseEmpty(parsed *kong.Context) error {
+	for _, given := range parsed.Path {
+		if flag := given.Flag; flag != nil && flag.Required && flag.Target.IsZero() {
+			return fmt.Errorf("--%s is empty", flag.Name)
+		}
+	}
+	return nil
+}
+
 // In a [streaming.Config] zero asks for the default, as a flag that is left out
 // does. So these types never parse to zero.
 
-// byteSize is a flag such as 2GiB.
+// byteSize is an amount of memory, such as 2GiB.
 type byteSize int64
+
+// leastMemory catches a size without its unit, under which Go would only collect garbage.
+const leastMemory = 16 << 20
 
 func (s *byteSize) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n == 0 || n > math.MaxInt64 {
-		return fmt.Errorf("want a size such as 512MiB or 2GiB, not %q", text)
+	if err != nil || n < leastMemory || n > math.MaxInt64 {
+		return fmt.Errorf("want a size such as 512MiB or 2GiB, and at least %s, not %q", humanize.IBytes(leastMemory), text)
 	}
 	*s = byteSize(n)
 	return nil

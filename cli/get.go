@@ -20,7 +20,7 @@ const retryPause = 50 * time.Millisecond
 
 type getCommand struct {
 	storeFlags
-	Server string `xor:"store" required:"" placeholder:"ADDR" help:"Ask the gRPC server at HOST:PORT or unix:PATH."`
+	Server string `group:"Store (one of these)" xor:"store" required:"" placeholder:"ADDR" help:"Ask the gRPC server at HOST:PORT or unix:PATH."`
 
 	View     string   `required:"" placeholder:"NAME" help:"The view to read."`
 	Features []string `placeholder:"NAME" help:"Print only these features."`
@@ -93,7 +93,7 @@ func (c *getCommand) connect(ctx context.Context, a *app) (closingStore, error) 
 
 // patiently repeats a call while the store is unavailable, until the timeout.
 func patiently[T any](ctx context.Context, timeout duration, call func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, time.Duration(timeout), fmt.Errorf("no answer within --timeout %v", time.Duration(timeout)))
 	defer cancel()
 	var cause error
 	for {
@@ -106,7 +106,7 @@ func patiently[T any](ctx context.Context, timeout duration, call func(context.C
 		}
 		select {
 		case <-ctx.Done():
-			return value, fmt.Errorf("no answer within --timeout %v: %w", time.Duration(timeout), cause)
+			return value, fmt.Errorf("%w: %w", context.Cause(ctx), cause)
 		case <-time.After(retryPause):
 		}
 	}

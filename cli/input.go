@@ -16,13 +16,13 @@ import (
 
 // inputFlags say where a job's events come from.
 type inputFlags struct {
-	Input []string `group:"Input" xor:"input" required:"" sep:"none" placeholder:"PATH" help:"Read a JSON Lines or CSV file, a directory or a glob. Repeat it for more."`
-	Kafka []string `group:"Input" xor:"input" required:"" placeholder:"HOSTS" help:"Read JSON messages from these brokers, as HOST:PORT,HOST:PORT."`
+	Input []string `group:"Input (one of these)" xor:"input" required:"" sep:"none" placeholder:"PATH" help:"Read a JSON Lines or CSV file, a directory or a glob. Repeat it for more."`
+	Kafka []string `group:"Input (one of these)" xor:"input" required:"" placeholder:"HOSTS" help:"Read JSON messages from these brokers, as HOST:PORT,HOST:PORT."`
 
 	Topic        []string `group:"Kafka" placeholder:"TOPIC" help:"The topic to read. Repeat it for more."`
 	Group        string   `group:"Kafka" placeholder:"NAME" help:"The consumer group that lag tools can watch. Default: featurepipe-JOB."`
 	Start        start    `group:"Kafka" default:"earliest" placeholder:"WHERE" help:"Where the first run begins: earliest (the default), latest, committed or a time."`
-	TLS          bool     `group:"Kafka" name:"kafka-tls" help:"Connect with TLS. The next two flags imply it."`
+	TLS          bool     `group:"Kafka" name:"kafka-tls" help:"Connect with TLS. --kafka-ca and --kafka-cert imply it."`
 	CA           string   `group:"Kafka" name:"kafka-ca" placeholder:"FILE" help:"Trust these PEM certificates in place of the system's."`
 	Cert         string   `group:"Kafka" name:"kafka-cert" placeholder:"FILE" help:"Present this PEM client certificate."`
 	Key          string   `group:"Kafka" name:"kafka-key" placeholder:"FILE" help:"Its private key, if that is in another file."`

@@ -100,7 +100,7 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
-	return c.summarize(a.stdout, chosen.jobName(), job.Stats(), time.Since(began))
+	return c.summarize(a.stdout, chosen.jobName(), job.Stats(), time.Since(began), ctx.Err() != nil)
 }
 
 func (c *runCommand) config(a *app) streaming.Config {
@@ -150,10 +150,11 @@ func runServing(ctx context.Context, job *streaming.Job, config streaming.Config
 	return errors.Join(err, servers.Wait())
 }
 
-func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats, took time.Duration) error {
+func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats, took time.Duration, interrupted bool) error {
 	deadLetters := filepath.Join(c.Data, "dead-letters")
 	if bad := stats.DeadLetters["bad"]; bad > 0 && bad == stats.Records-stats.Tombstones {
-		return fmt.Errorf("every record was bad (%s, kept in %s); the first: %s", humanize.Comma(bad), deadLetters, stats.FirstDeadLetter)
+		return fmt.Errorf("every record was bad (%s, kept in %s; to read them again, use a new --data); the first: %s",
+			humanize.Comma(bad), deadLetters, stats.FirstDeadLetter)
 	}
 	lines := []string{fmt.Sprintf("%s: read %s %s in %v (%s/s)", job,
 		humanize.Comma(stats.Records), english.PluralWord(int(stats.Records), "event", ""),
@@ -173,7 +174,9 @@ func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats,
 	if stats.Tombstones > 0 {
 		lines = append(lines, "tombstones skipped: "+humanize.Comma(stats.Tombstones))
 	}
-	if stats.OpenWindows && len(c.Input) > 0 {
+	if interrupted {
+		lines = append(lines, "stopped at a checkpoint; the same command resumes from it")
+	} else if stats.OpenWindows {
 		lines = append(lines, "some windows are left open for the next run; --drain closes them")
 	}
 	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))

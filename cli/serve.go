@@ -58,8 +58,8 @@ func (f *serveFlags) serve(ctx context.Context, a *app, job string) (err error) 
 
 // storeFlags say where a job's features are.
 type storeFlags struct {
-	Data  string `xor:"store" required:"" placeholder:"DIR" help:"Read the job that keeps its state here, running or not."`
-	Redis string `xor:"store" required:"" placeholder:"URL" help:"Read the Redis that the job publishes to."`
+	Data  string `group:"Store (one of these)" xor:"store" required:"" placeholder:"DIR" help:"Read the job that keeps its state here, running or not."`
+	Redis string `group:"Store (one of these)" xor:"store" required:"" placeholder:"URL" help:"Read the Redis that the job publishes to."`
 }
 
 type closingStore interface {
