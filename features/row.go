@@ -33,6 +33,7 @@ func bias(at int64) uint64 { return uint64(at) ^ 1<<63 }
 type rowCodec struct {
 	layout   *layout
 	openType reflect.Type
+	openSize uintptr
 	offsets  []uintptr // of each series within openType
 	pointers []int     // the series whose open tiles own memory
 }
@@ -47,6 +48,7 @@ func newRowCodec(l *layout) *rowCodec {
 		}
 	}
 	c.openType = reflect.StructOf(fields)
+	c.openSize = c.openType.Size()
 	for field := range c.openType.Fields() {
 		c.offsets = append(c.offsets, field.Offset)
 	}
@@ -73,7 +75,7 @@ func (c *rowCodec) HeapSize(r *row) int {
 	if r.open == nil {
 		return cap(r.log)
 	}
-	size := cap(r.log) + int(c.openType.Size())
+	size := cap(r.log) + int(c.openSize)
 	for _, i := range c.pointers {
 		size += c.layout.Series[i].code.heapSize(unsafe.Add(r.open, c.offsets[i]))
 	}
@@ -83,18 +85,18 @@ func (c *rowCodec) HeapSize(r *row) int {
 func (*rowCodec) Flat() bool   { return false }
 func (*rowCodec) Type() string { return "tiles" }
 
-// touch reads the start of the open tiles, and the end of the log.
-func (c *rowCodec) touch(r *row) (sum uint64) {
+// needs gives the first of the open tiles, and the end of the log.
+func (c *rowCodec) needs(places []*byte, r *row) []*byte {
+	const line, most = 64, 512
 	if r.open != nil {
-		const line, most = 64, 512
-		for at := uintptr(0); at < min(c.openType.Size(), most); at += line {
-			sum += uint64(*(*byte)(unsafe.Add(r.open, at)))
+		for at := uintptr(0); at < min(c.openSize, most); at += line {
+			places = append(places, (*byte)(unsafe.Add(r.open, at)))
 		}
 	}
 	if len(r.log) > 0 {
-		sum += uint64(r.log[len(r.log)-1])
+		places = append(places, &r.log[len(r.log)-1])
 	}
-	return sum
+	return places
 }
 
 func (a *typedAggregator[T, Acc, Out]) openType() reflect.Type {
@@ -128,17 +130,15 @@ func (a *typedAggregator[T, Acc, Out]) updaters(v *viewTask, feature string) (up
 
 func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset uintptr) updater[T] {
 	const lifetimeStart, lifetimeWidth = -1 << 61, 1 << 62
-	add, width, stray := a.Add, uint64(s.Hop), new(openTile[Acc])
+	add, width, older := a.Add, uint64(s.Hop), new(openTile[Acc])
 	if s.Hop == 0 {
 		width = lifetimeWidth
 	}
-	closeTile := func(r *row, t *openTile[Acc]) {
-		// The test need not be exact, since compaction is.
-		if t.start != 0 && (s.Hop == 0 || t.start+uint64(s.Hop+s.Longest) > bias(v.horizon)) {
-			v.tileBuf = a.appendOpen(v.tileBuf[:0], s, unsafe.Pointer(t))
-			v.appendToLog(r, v.tileBuf)
-		}
-		*t = openTile[Acc]{}
+	// Every lookup is after the newest tile, so a last value there hides all others.
+	isLast := s.Spec.Kind == "last"
+	hides := func(open *openTile[Acc]) bool {
+		_, notNull := a.Result(&open.acc)
+		return notNull
 	}
 	return func(r *row, event T, at int64) {
 		open := (*openTile[Acc])(unsafe.Add(r.open, offset))
@@ -151,13 +151,16 @@ func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset ui
 			start = bias(lifetimeStart)
 		}
 		if start > open.start {
-			closeTile(r, open)
-			open.start = start
+			*older, *open = *open, openTile[Acc]{start: start}
 			add(&open.acc, event, at)
 		} else { // An event out of order gets a tile of its own, to be merged later.
-			stray.start = start
-			add(&stray.acc, event, at)
-			closeTile(r, stray)
+			*older = openTile[Acc]{start: start}
+			add(&older.acc, event, at)
+		}
+		// The test of whether a window covers it need not be exact, since compaction is.
+		if older.start != 0 && older.start+width+uint64(s.Longest) > bias(v.horizon) && (!isLast || !hides(open)) {
+			v.tileBuf = a.appendOpen(v.tileBuf[:0], s, unsafe.Pointer(older))
+			v.appendToLog(r, v.tileBuf)
 		}
 	}
 }

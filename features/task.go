@@ -82,7 +82,7 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 	if task.rows = engine.NewTableWith[row](t, rowsTable, task.codec); task.rows == nil {
 		return nil, errors.New("no state") // The task has failed with the cause.
 	}
-	task.rows.Touch = task.codec.touch
+	task.rows.Prefetches(task.codec.needs)
 	t.Keep(stageID(v.name), func() ([]byte, error) {
 		return json.Marshal(savedView{task.layout, task.clock(), task.swept})
 	})

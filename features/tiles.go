@@ -45,20 +45,26 @@ type tile struct {
 
 // next reads the entry that follows, and reports false if there is no whole one.
 func (t *tile) next(log []byte) bool {
-	at := t.end
-	var head [3]uint64
-	for i := range head {
-		value, n := binary.Uvarint(log[at:])
-		if n <= 0 {
-			return false
-		}
-		head[i], at = value, at+n
-	}
-	if head[0] > 1<<30 || head[2] > uint64(len(log)-at) {
+	id, at := uvarint(log, t.end)
+	index, at := uvarint(log, at)
+	size, at := uvarint(log, at)
+	if at > len(log) || id > 1<<30 || size > uint64(len(log)-at) {
 		return false
 	}
-	*t = tile{int(head[0]), int64(head[1]>>1) ^ -int64(head[1]&1), t.end, at, at + int(head[2])}
+	t.id, t.index = int(id), int64(index>>1)^-int64(index&1)
+	t.start, t.body, t.end = t.end, at, at+int(size)
 	return true
+}
+
+// uvarint is binary.Uvarint in a form that inlines. Past the log's end, next stays past it.
+func uvarint(log []byte, at int) (value uint64, next int) {
+	for shift := uint(0); at < len(log); shift += 7 {
+		b := log[at]
+		if value, at = value|uint64(b&0x7f)<<(shift&63), at+1; b < 0x80 {
+			return value, at
+		}
+	}
+	return 0, len(log) + 1
 }
 
 // A compactor rewrites logs without the tiles that no window covers, and with each

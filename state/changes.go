@@ -32,6 +32,8 @@ type changeSet[V any] struct {
 	codec Codec[V]
 	mu    sync.Mutex
 	list  []change[V]
+
+	prefetcher prefetcher[V]
 }
 
 type change[V any] struct {
@@ -44,7 +46,7 @@ type change[V any] struct {
 var deletion, written = new([]byte), new([]byte)
 
 func (t *Table[V]) newChangeSet(list []change[V]) *changeSet[V] {
-	return &changeSet[V]{table: t.id, codec: t.codec, list: list}
+	return &changeSet[V]{table: t.id, codec: t.codec, list: list, prefetcher: prefetcher[V]{needs: t.prefetcher.needs}}
 }
 
 func (c *changeSet[V]) len() int { return len(c.list) }
@@ -75,12 +77,25 @@ func (c *changeSet[V]) take(buf []byte, at int32) []byte {
 	return nil
 }
 
-func (c *changeSet[V]) each(visit func(key, value []byte) error) error {
-	// Sorting by a copy of each key's start seldom needs to look at an entry.
-	type ranked struct {
-		start uint64
-		at    int32
+// Sorting by a copy of each key's start seldom needs to look at an entry.
+type ranked struct {
+	start uint64
+	at    int32
+}
+
+func (c *changeSet[V]) prefetch(next []ranked) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entries := make([]*entry[V], 0, PrefetchSize)
+	for _, r := range next {
+		if frozen := c.list[r.at]; frozen.value == nil { // The others may be changing.
+			entries = append(entries, frozen.entry)
+		}
 	}
+	c.prefetcher.prefetch(entries)
+}
+
+func (c *changeSet[V]) each(visit func(key, value []byte) error) error {
 	order := make([]ranked, len(c.list))
 	for i := range c.list {
 		var start [8]byte
@@ -95,7 +110,10 @@ func (c *changeSet[V]) each(visit func(key, value []byte) error) error {
 	})
 	var key []byte
 	buf := []byte{}
-	for _, r := range order {
+	for i, r := range order {
+		if i%PrefetchSize == 0 {
+			c.prefetch(order[i:min(i+PrefetchSize, len(order))])
+		}
 		key = appendStoredKey(key[:0], c.table, c.list[r.at].entry.key)
 		value := c.take(buf[:0], r.at)
 		if err := visit(key, value); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -68,6 +69,8 @@ func Open(o Options) (*DB, error) {
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
+	// A file is written at a checkpoint, where time matters, and compressed when it is compacted.
+	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	options.EnsureDefaults()
 	db, err := pebble.Open(o.Dir, options)
 	if err != nil {

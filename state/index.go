@@ -1,6 +1,9 @@
 package state
 
-import "bytes"
+import (
+	"bytes"
+	"unsafe"
+)
 
 // An entry is a cached value, or the knowledge that there is none.
 type entry[V any] struct {
@@ -96,4 +99,33 @@ func (x *index[V]) rebuild(capacity int, keep func(*entry[V]) bool) {
 			x.insert(s.hash, s.entry)
 		}
 	}
+}
+
+// A prefetcher pulls entries into the processor's cache. Go has no instruction for
+// that, but loads in a loop with no branch in it are under way together.
+type prefetcher[V any] struct {
+	needs  func(places []*byte, value *V) []*byte
+	places []*byte
+	read   uint64 // keeps the loads alive
+}
+
+func (p *prefetcher[V]) prefetch(entries []*entry[V]) {
+	var sum uint64
+	for _, e := range entries {
+		sum += uint64(len(e.key))
+		if unsafe.Sizeof(e.value) > 0 {
+			sum += uint64(*(*byte)(unsafe.Pointer(&e.value)))
+		}
+	}
+	if p.needs != nil {
+		places := p.places[:0]
+		for _, e := range entries {
+			places = p.needs(places, &e.value)
+		}
+		for _, place := range places {
+			sum += uint64(*place)
+		}
+		p.places = places
+	}
+	p.read += sum
 }

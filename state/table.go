@@ -21,9 +21,6 @@ type Codec[V any] interface {
 // A Table maps keys to values. The pointers that it returns are valid until the
 // key is deleted or the store settles or freezes.
 type Table[V any] struct {
-	// Touch, if set, reads the memory that an update of the value will need, so
-	// that it is prefetched too. Its result only keeps those reads alive.
-	Touch func(value *V) uint64
 	// Indirect says that the table's keys are not those of the task's records,
 	// which makes prefetching useless.
 	Indirect bool
@@ -38,7 +35,8 @@ type Table[V any] struct {
 	complete bool // the cache holds every value, so a miss needs no read
 	size     int64
 	resized  []*entry[V]
-	touched  uint64
+
+	prefetcher prefetcher[V]
 
 	generation uint32 // rises at each barrier
 	dirty      []change[V]
@@ -65,6 +63,12 @@ func newTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
 		store: s, name: name, id: id, codec: codec, flat: codec.Flat(),
 		index: newIndex[V](0), complete: empty, generation: 1,
 	}, nil
+}
+
+// Prefetches takes a function that appends places which a value points to, and
+// which using it will touch, so that they are prefetched with it.
+func (t *Table[V]) Prefetches(needs func(places []*byte, value *V) []*byte) {
+	t.prefetcher.needs = needs
 }
 
 // Get returns a key's value, or nil. A change to it lasts only through [Table.Update].
@@ -266,7 +270,7 @@ func (t *Table[V]) prefetch(hashes []uint64) {
 	if t.Indirect || t.index.count < fitsInCache {
 		return
 	}
-	sum, mask := t.touched, uint64(len(t.index.slots)-1)
+	sum, mask := uint64(0), uint64(len(t.index.slots)-1)
 	for _, hash := range hashes {
 		sum += t.index.slots[hash&mask].hash
 	}
@@ -276,15 +280,8 @@ func (t *Table[V]) prefetch(hashes []uint64) {
 			entries = append(entries, e)
 		}
 	}
-	for _, e := range entries {
-		sum += uint64(len(e.key)) + uint64(e.lastUsed)
-	}
-	if t.Touch != nil {
-		for _, e := range entries {
-			sum += t.Touch(&e.value)
-		}
-	}
-	t.touched = sum
+	t.prefetcher.read += sum
+	t.prefetcher.prefetch(entries)
 }
 
 // evict moves the least recently used quarter of the entries to disk. Evicting in
