@@ -1,0 +1,169 @@
+// Bench measures featurepipe beside its peers. Start it with bench/run.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/featurepipe/featurepipe/bench/workload"
+)
+
+// workloads lists the sides of each comparison. The others are compared with the first.
+var workloads = map[string][]side{
+	"shop": {
+		featurepipe("./cmd/featurepipe", "shop", checkShop),
+		flink("shop", heapState),
+		flink("shop", rocksDB),
+	},
+}
+
+// A side is one program's way to do a workload.
+type side struct {
+	name string
+	// prepare installs and builds what the side needs, and is not timed.
+	prepare func(context.Context, *bench) error
+	// run does the work once, and keeps its files in dir, which is empty.
+	run func(ctx context.Context, b *bench, dir string) (measurement, error)
+	// check, if set, judges what a run left in dir, and says what it compared.
+	check func(ctx context.Context, b *bench, dir string) (string, error)
+}
+
+type bench struct {
+	Workloads []string `arg:"" optional:"" name:"workload" enum:"${workloads}" help:"Some of: ${workloads}. Default: all."`
+	Runs      int      `default:"3" help:"How often to run each side."`
+	Size      string   `default:"large" enum:"small,large" help:"The data to generate, once, in the cache: small or large."`
+	Data      string   `type:"existingdir" placeholder:"DIR" help:"Use the data in this directory instead."`
+	Checkout  string   `hidden:"" default:"." type:"existingdir"`
+
+	cache   string // outlasts the process
+	scratch string // does not
+	events  int64
+}
+
+func main() {
+	log.SetFlags(0)
+	var b bench
+	names := slices.Sorted(maps.Keys(workloads))
+	parsed := kong.Parse(&b, kong.Name("bench/run"), kong.Vars{"workloads": strings.Join(names, ",")},
+		kong.Description("Measure featurepipe beside its peers."))
+	if len(b.Workloads) == 0 {
+		b.Workloads = names
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	parsed.FatalIfErrorf(b.run(ctx))
+}
+
+func (b *bench) run(ctx context.Context) (err error) {
+	if b.Runs < 1 {
+		return errors.New("--runs must be at least 1")
+	}
+	if b.cache, err = os.UserCacheDir(); err != nil {
+		return err
+	}
+	if b.scratch, err = os.MkdirTemp("", "featurepipe-bench"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(b.scratch)) }()
+	if b.Data == "" {
+		b.Data = filepath.Join(b.cache, "featurepipe", "workload-"+b.Size)
+		if err := makeOnce(b.Data, func(dir string) error { return workload.Generate(dir, workload.Sizes[b.Size]) }); err != nil {
+			return err
+		}
+	}
+	// This also brings the file into the page cache, for whichever side runs first.
+	if err := b.eachEvent(func([]byte) error { b.events++; return ctx.Err() }); err != nil {
+		return err
+	}
+	for _, name := range b.Workloads {
+		if err := b.compare(ctx, name); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// compare lets the sides take turns, so that a slow spell of the machine hits them all.
+func (b *bench) compare(ctx context.Context, name string) error {
+	sides := workloads[name]
+	for _, s := range sides {
+		if err := s.prepare(ctx, b); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	results := make([]result, len(sides))
+	for run := 1; run <= b.Runs; run++ {
+		for i, s := range sides {
+			if err := b.turn(ctx, s, &results[i], run == b.Runs); err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
+			}
+		}
+	}
+	return report(os.Stdout, name, b.events, results)
+}
+
+func (b *bench) turn(ctx context.Context, s side, r *result, last bool) error {
+	dir, err := os.MkdirTemp(b.scratch, "run")
+	if err != nil {
+		return err
+	}
+	m, err := s.run(ctx, b, dir)
+	if err != nil {
+		return err
+	} else if m.events != b.events {
+		return fmt.Errorf("it read %d events of %d", m.events, b.events)
+	}
+	r.side, r.runs = s.name, append(r.runs, m)
+	log.Printf("%s, run %d of %d: %.0f events/s, %.2f s, %.0f MiB", s.name, len(r.runs), b.Runs, m.rate(), m.seconds(), m.mebibytes())
+	if last && s.check != nil {
+		if r.checked, err = s.check(ctx, b, dir); err != nil {
+			return fmt.Errorf("check its results: %w", err)
+		}
+	}
+	return os.RemoveAll(dir)
+}
+
+func (b *bench) input() string { return filepath.Join(b.Data, "events.jsonl") }
+
+func (b *bench) eachEvent(visit func(line []byte) error) error {
+	file, err := os.Open(b.input())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	lines := bufio.NewScanner(file)
+	for lines.Scan() {
+		if err := visit(lines.Bytes()); err != nil {
+			return err
+		}
+	}
+	return lines.Err()
+}
+
+// makeOnce fills a directory that is missing. It appears only when it is whole.
+func makeOnce(dir string, fill func(dir string) error) error {
+	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	log.Print("making ", dir)
+	partial := dir + ".partial"
+	if err := errors.Join(os.RemoveAll(partial), os.MkdirAll(partial, 0o755)); err != nil {
+		return err
+	}
+	if err := fill(partial); err != nil {
+		return err
+	}
+	return os.Rename(partial, dir)
+}
