@@ -9,8 +9,8 @@ import (
 )
 
 func TestReportGivesMediansAndRatios(t *testing.T) {
-	run := func(working, whole time.Duration, mebibytes int64) measurement {
-		return measurement{6000, working * time.Second, whole * time.Second, mebibytes << 20}
+	run := func(working, whole, mebibytes int64) measurement {
+		return measurement{6000, time.Duration(working) * time.Second, time.Duration(whole) * time.Second, mebibytes << 20}
 	}
 	var out strings.Builder
 	require.NoError(t, report(&out, "shop", 6000, []result{
