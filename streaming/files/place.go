@@ -34,6 +34,7 @@ type place struct {
 
 	Version int         `json:"v"`
 	Head    fingerprint `json:"head"`
+	First   uint64      `json:"first,string"` // the hash of the first record, or zero
 	At      fingerprint `json:"at"`
 	Line    int64       `json:"line"` // the number of the line at At
 
@@ -55,6 +56,34 @@ type tail struct {
 func (p place) position() connector.Position {
 	mark, _ := json.Marshal(p) // numbers always marshal
 	return connector.Position{Offset: p.offset, Mark: string(mark)}
+}
+
+// savedPlace reads a split's position. It returns nil if there is nothing to resume.
+func savedPlace(name string, position connector.Position) (*place, error) {
+	if position.Offset <= 1 {
+		return nil, nil // nothing was read
+	}
+	p := &place{offset: position.Offset}
+	if err := json.Unmarshal([]byte(position.Mark), p); err != nil || p.Version != markVersion {
+		if !filepath.IsAbs(name) {
+			return nil, nil // a split of another kind of source
+		}
+		return nil, fmt.Errorf("%s: its saved position is damaged or from a newer version of featurepipe", name)
+	}
+	return new(p.delivered()), nil
+}
+
+// delivered forgets a tail that was marked but not delivered.
+func (p place) delivered() place {
+	if p.offset <= p.Line && p.hasTail() {
+		p.Tail, p.Seal = tail{}, fingerprint{}
+	}
+	return p
+}
+
+// begins reports whether a file with the given start has the place's head.
+func (p place) begins(start []byte) bool {
+	return p.Head.End <= int64(len(start)) && p.Head.Sum == xxhash.Sum64(start[:p.Head.End])
 }
 
 func (p place) hasTail() bool { return p.Tail != tail{} }
@@ -97,18 +126,11 @@ type history struct {
 func newHistory(saved map[string]connector.Position) (*history, error) {
 	h := &history{byPath: map[string][]*place{}, gone: map[fingerprint][]*place{}}
 	for path, position := range saved {
-		if position.Offset <= 1 {
-			continue // nothing was read
-		}
-		p := &place{offset: position.Offset}
-		if err := json.Unmarshal([]byte(position.Mark), p); err != nil || p.Version != markVersion {
-			if !filepath.IsAbs(path) {
-				continue // a split of another kind of source
-			}
-			return nil, fmt.Errorf("%s: its saved position is damaged or from a newer version of featurepipe", path)
-		}
-		if p.offset <= p.Line && p.hasTail() {
-			p.Tail, p.Seal = tail{}, fingerprint{} // never delivered
+		p, err := savedPlace(path, position)
+		if err != nil {
+			return nil, err
+		} else if p == nil {
+			continue
 		}
 		switch real, err := filepath.EvalSymlinks(path); {
 		case err == nil:
@@ -142,7 +164,7 @@ func (h *history) candidates(in input, start []byte) (places []*place, own *plac
 		}
 	}
 	slices.SortFunc(places, furthestFirst)
-	if own != nil && own.Head.End <= int64(len(start)) && own.Head.Sum == xxhash.Sum64(start[:own.Head.End]) {
+	if own != nil && own.begins(start) {
 		places = append(places, own)
 	}
 	return places, own

@@ -1,6 +1,8 @@
 package files
 
 import (
+	"bytes"
+	"cmp"
 	"io"
 	"slices"
 
@@ -20,26 +22,17 @@ func (s *split[T]) resume(past *history) error {
 		return err
 	}
 	candidates, own := past.candidates(s.input, start)
-	if s.format == nil {
-		candidates, s.done = nil, true
-	}
-	for _, saved := range candidates {
-		if fits, err := s.resumeAt(*saved); err != nil {
-			return err
-		} else if fits {
-			past.claim(saved)
-			s.at.Head = headOf(start)
-			return nil
-		}
-	}
-	if own != nil {
+	found, err := s.resumeAtAny(candidates)
+	if found != nil {
+		past.claim(found)
+	} else if err == nil && own != nil {
 		return errChanged
 	}
-	s.at = place{offset: 1, Version: markVersion, Head: headOf(start), At: fingerprint{0, xxhash.Sum64(nil)}, Line: 1}
-	return nil
+	return err
 }
 
-// inspect sets the format, unless the file is still blank, and returns the file's start.
+// inspect sets the format, unless the file is still blank, and makes the file's
+// beginning the place to read from. It returns the file's start.
 func (s *split[T]) inspect() ([]byte, error) {
 	if err := s.open(); err != nil {
 		return nil, err
@@ -48,10 +41,56 @@ func (s *split[T]) inspect() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.watched && s.table && len(sample) < sampleSize {
+		sample = sample[:bytes.LastIndexByte(sample, '\n')+1] // half a header would mislead
+	}
 	if s.format, err = newFormat[T](s.input, sample); err != nil {
 		return nil, connector.Permanent(err)
 	}
-	return slices.Clone(s.text.peek(headSize)), s.text.failure()
+	start := slices.Clone(s.text.peek(headSize))
+	beginning := place{offset: 1, Version: markVersion, Head: headOf(start), At: s.text.here(), Line: 1}
+	if s.at, s.done = beginning, s.format == nil; !s.done {
+		beginning.First, err = s.firstRecord()
+		s.at = beginning
+	}
+	return start, cmp.Or(err, s.text.failure())
+}
+
+// firstRecord returns the hash of the first record's text, or zero if there is none yet.
+func (s *split[T]) firstRecord() (uint64, error) {
+	for t := s.text; ; {
+		var record connector.Record[T]
+		from := t.position()
+		switch ended, err := s.read(&record); {
+		case err == errNoRecord:
+		case err == io.EOF, err == nil && !ended && s.withhold(&record):
+			return 0, nil
+		case err != nil:
+			return 0, err
+		case record.Bad != nil:
+			return xxhash.Sum64(record.Bad.Raw), nil
+		default:
+			return xxhash.Sum64(bytes.TrimSpace(t.buffer[from-t.base : t.cursor])), nil
+		}
+	}
+}
+
+// resumeAtAny goes on from the first place that fits an inspected file, and returns it.
+func (s *split[T]) resumeAtAny(candidates []*place) (*place, error) {
+	if s.format == nil {
+		return nil, nil
+	}
+	beginning := s.at
+	for _, saved := range candidates {
+		if fits, err := s.resumeAt(*saved); err != nil {
+			return nil, err
+		} else if fits {
+			s.at.Head, s.at.First = beginning.Head, beginning.First
+			return saved, nil
+		}
+	}
+	s.at = beginning
+	return nil, nil
 }
 
 // resumeAt goes on from a saved place, if the file still holds what was read before it.
@@ -82,7 +121,8 @@ func (s *split[T]) resumeAt(saved place) (bool, error) {
 		}
 	}
 	s.markCursor()
-	return true, nil
+	s.done = s.compression == uncompressed && len(s.text.peek(1)) == 0
+	return true, s.text.failure()
 }
 
 // resumeAtTail goes on after a last record that had no newline. If the file has changed

@@ -1,4 +1,5 @@
-// Package files reads JSON Lines and CSV files as the input of a job.
+// Package files reads JSON Lines and CSV files as the input of a job, once or as they
+// appear, and writes its output to files exactly once.
 package files
 
 import (
@@ -45,19 +46,25 @@ func (s source[T]) Open(ctx context.Context, saved map[string]connector.Position
 		return nil, connector.Permanent(err)
 	}
 	r := new(reader[T])
-	turns := make(chan struct{}, 2*runtime.GOMAXPROCS(0))
-	limit := min(max(chunkBudget/len(inputs), firstChunk), maxChunk)
+	turns := newTurns()
 	for _, in := range inputs {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		file := &split[T]{input: in, turns: turns, size: firstChunk, limit: limit}
+		file := newSplit[T](in, turns, len(inputs))
 		if err := file.resume(past); err != nil {
 			return nil, fmt.Errorf("%s: %w", in.path, err)
 		}
 		r.files = append(r.files, file)
 	}
 	return r, nil
+}
+
+func newTurns() chan struct{} { return make(chan struct{}, 2*runtime.GOMAXPROCS(0)) }
+
+// newSplit returns the split of a file that is one of so many being read.
+func newSplit[T any](in input, turns chan struct{}, files int) *split[T] {
+	return &split[T]{input: in, turns: turns, size: firstChunk, limit: min(max(chunkBudget/files, firstChunk), maxChunk)}
 }
 
 type reader[T any] struct {

@@ -13,6 +13,9 @@ import (
 // maxChunkBytes ends a chunk of large records early.
 const maxChunkBytes = 1 << 20
 
+// writerBlock divides the size of most write buffers, which end anywhere in a line.
+const writerBlock = 4096
+
 // A split reads one file, and holds a descriptor only during a call of next.
 type split[T any] struct {
 	input
@@ -24,6 +27,11 @@ type split[T any] struct {
 	at     place
 	held   *connector.Record[T] // the place's tail, still to be delivered
 	done   bool
+
+	// A watched file may end in a line that is still being written.
+	watched     bool
+	settledSize int64 // the size at which it has stopped growing, or zero
+	withheld    bool  // whether it ended in such a line
 }
 
 func (s *split[T]) open() (err error) {
@@ -66,7 +74,9 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 		if err := s.open(); err != nil {
 			return err
 		}
-		if fits, err := s.text.reach(s.at.At); !fits {
+		if !s.at.begins(s.text.peek(headSize)) {
+			return errDisturbed
+		} else if fits, err := s.text.reach(s.at.At); !fits {
 			return errors.Join(err, errDisturbed)
 		}
 	}
@@ -78,6 +88,8 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 		switch {
 		case err == nil && ended:
 			continue
+		case err == nil && s.withhold(&chunk.Records[last]):
+			s.at.Tail, s.done = tail{}, true
 		case err == nil:
 			s.held, s.done = new(chunk.Records[last]), true
 		case err == io.EOF:
@@ -87,7 +99,7 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 		}
 		chunk.Records = chunk.Records[:last]
 	}
-	if s.held == nil {
+	if s.held == nil && !s.withheld {
 		s.markCursor()
 	}
 	s.size = min(2*s.size, s.limit)
@@ -96,10 +108,18 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 	}
 	defer s.close()
 	var err error
-	if s.compression != uncompressed {
+	if s.compression != uncompressed && !s.withheld {
 		s.at.Seal, err = s.text.file.seal(s.text.file.offset)
 	}
 	return err
+}
+
+// withhold decides whether a last record without a newline has to wait for more. JSON
+// that parses is whole, but a row that parses may be cut within its last cell.
+func (s *split[T]) withhold(record *connector.Record[T]) bool {
+	finished := s.text.file.offset == s.settledSize && s.settledSize%writerBlock != 0
+	s.withheld = s.watched && (record.Bad != nil || s.table && !finished)
+	return s.withheld
 }
 
 // markCursor makes the cursor the place to go on from.

@@ -185,9 +185,11 @@ func (t *text) skipLine() bool {
 // midLine reports whether the cursor is inside a line.
 func (t *text) midLine() bool { return t.cursor > 0 && t.buffer[t.cursor-1] != '\n' }
 
+func (t *text) position() int64 { return t.base + int64(t.cursor) }
+
 // here fingerprints the cursor's position.
 func (t *text) here() fingerprint {
-	return fingerprint{t.base + int64(t.cursor), xxhash.Sum64(t.buffer[max(0, t.cursor-window):t.cursor])}
+	return fingerprint{t.position(), xxhash.Sum64(t.buffer[max(0, t.cursor-window):t.cursor])}
 }
 
 // reach moves forward to a position, and reports whether the text there is as it was.
