@@ -93,7 +93,13 @@ func testKills(t *testing.T, rounds int, redis string) {
 		job.kill()
 	}
 
-	job := run("100ms")
+	// The last run resumes from a checkpoint that has dead letters of its own.
+	letters = append(letters, topic.spoil(r, events[0])...)
+	job := run("1h")
+	server.await(events)
+	job.stop()
+
+	job = run("100ms")
 	topic.awaitCommitted()
 	server.await(events)
 	job.stop()
