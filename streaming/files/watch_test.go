@@ -253,6 +253,18 @@ func TestWatchKeepsQueuedRecordsOfAnEndedSplit(t *testing.T) {
 	})
 }
 
+func TestWatchRestartsJustAfterALineGotItsNewline(t *testing.T) {
+	watching(t, func(j *watchJob) {
+		j.add("a.jsonl", `{"id":1,"note":"n"}`)
+		j.reads(soon, 1)
+		j.add("a.jsonl", "\n"+jsonSales(2, 3))
+		time.Sleep(soon)
+		j.take(1)
+		j.restart()
+		j.reads(soon, 3)
+	})
+}
+
 func TestSourceCanBecomeAWatch(t *testing.T) {
 	watching(t, func(j *watchJob) {
 		j.stop()

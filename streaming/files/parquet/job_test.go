@@ -35,20 +35,14 @@ type numbered struct{ ID, Count int64 }
 
 func timeOf(n numbered) time.Time { return time.Unix(1767225600+n.ID*60, 0) }
 
-// A faulty sink asks fault what to do before and after each step.
+// The points at which a fault can strike.
+var points = []string{"written", "prepared", "checkpointed", "committed"}
+
+// A faulty sink asks fault what to do at each point.
 type faulty struct {
 	connector.Sink[numbered]
 	connector.Writer[numbered]
-	fault func() error
-}
-
-func (f faulty) around(step func() error) error {
-	if err := f.fault(); err != nil {
-		return err
-	} else if err := step(); err != nil {
-		return err
-	}
-	return f.fault()
+	fault func(point string) error
 }
 
 func (f faulty) Open(ctx context.Context, task connector.Task) (_ connector.Writer[numbered], err error) {
@@ -57,26 +51,25 @@ func (f faulty) Open(ctx context.Context, task connector.Task) (_ connector.Writ
 }
 
 func (f faulty) Write(n numbered, at int64) error {
-	write := func() error { return f.Writer.Write(n, at) }
-	if n.ID%100 == 0 {
-		return f.around(write)
-	}
-	return write()
+	return errors.Join(f.Writer.Write(n, at), f.fault("written"))
 }
 
 func (f faulty) Prepare() (token []byte, err error) {
 	if token, err = f.Writer.Prepare(); token != nil {
-		err = f.fault()
+		err = f.fault("prepared")
 	}
 	return token, err
 }
 
 func (f faulty) Commit(ctx context.Context, token []byte) error {
-	return f.around(func() error { return f.Sink.(connector.Committer).Commit(ctx, token) })
+	if err := f.fault("checkpointed"); err != nil {
+		return err
+	}
+	return errors.Join(f.Sink.(connector.Committer).Commit(ctx, token), f.fault("committed"))
 }
 
 // run runs the job in dir until it has passed on the record with the given id, or fails.
-func run(ctx context.Context, dir string, parallelism int, last int64, fault func() error) error {
+func run(ctx context.Context, dir string, parallelism int, last int64, fault func(string) error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	job := streaming.NewJob("numbers")
@@ -104,14 +97,17 @@ func run(ctx context.Context, dir string, parallelism int, last int64, fault fun
 	})
 }
 
-// faultAt makes the nth step of a run fail.
-func faultAt(n int, fail func() error) func() error {
+// faultAt makes a run fail the nth time that it reaches a point, once it has begun to write.
+func faultAt(point string, n int, fail func() error) func(string) error {
 	var mu sync.Mutex
-	return func() error {
+	begun := false
+	return func(reached string) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if n--; n == 0 {
-			return fail()
+		if begun = begun || reached == "written"; begun && reached == point {
+			if n--; n == 0 {
+				return fail()
+			}
 		}
 		return nil
 	}
@@ -149,8 +145,8 @@ func output(t *testing.T, dir, extension string) (all []numbered) {
 }
 
 // exactlyOnce feeds the job in steps. Each step has a run that attempt makes fail at some point.
-func exactlyOnce(t *testing.T, attempt func(dir string, parallelism, faultAt int) error) {
-	const steps = 12
+func exactlyOnce(t *testing.T, attempt func(dir string, parallelism int, point string, n int) error) {
+	const steps = 16
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 2))
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "in"), 0o755))
 	input, err := os.Create(filepath.Join(dir, "in", "a.jsonl"))
@@ -172,15 +168,18 @@ func exactlyOnce(t *testing.T, attempt func(dir string, parallelism, faultAt int
 	}
 	for step := range steps {
 		feed(step*records/steps, (step+1)*records/steps)
-		// The new records alone take 20 steps to write, and 6 to prepare and commit.
-		require.NoError(t, attempt(dir, 1+random.IntN(4), []int{26, 1 + random.IntN(26)}[step%2]))
+		point, n := points[step%len(points)], 1+random.IntN(2) // each sink reaches each point
+		if point == "written" {
+			n = 1 + random.IntN(2*records/steps)
+		}
+		require.NoError(t, attempt(dir, 1+random.IntN(4), point, n))
 		requireOnce(".jsonl")
 		requireOnce(".parquet")
 	}
 	t.Logf("%d records were committed by the runs that failed", requireOnce(".jsonl"))
 	feed(records, records+1)
 	require.NoError(t, input.Close())
-	require.NoError(t, run(t.Context(), dir, 2, records, func() error { return nil }))
+	require.NoError(t, run(t.Context(), dir, 2, records, func(string) error { return nil }))
 	require.Equal(t, records, requireOnce(".jsonl"))
 	require.Equal(t, records, requireOnce(".parquet"))
 	leftovers, err := os.ReadDir(filepath.Join(dir, "out", ".in-progress"))
@@ -190,8 +189,8 @@ func exactlyOnce(t *testing.T, attempt func(dir string, parallelism, faultAt int
 
 func TestExactlyOnceThroughFailures(t *testing.T) {
 	injected := errors.New("injected")
-	exactlyOnce(t, func(dir string, parallelism, at int) error {
-		if err := run(t.Context(), dir, parallelism, -1, faultAt(at, func() error { return injected })); !errors.Is(err, injected) {
+	exactlyOnce(t, func(dir string, parallelism int, point string, n int) error {
+		if err := run(t.Context(), dir, parallelism, -1, faultAt(point, n, func() error { return injected })); !errors.Is(err, injected) {
 			return fmt.Errorf("the run ended with: %v", err)
 		}
 		return nil
@@ -200,15 +199,16 @@ func TestExactlyOnceThroughFailures(t *testing.T) {
 
 func TestExactlyOnceThroughKills(t *testing.T) {
 	const variable = "FEATUREPIPE_TEST_KILL"
-	if settings := strings.SplitN(os.Getenv(variable), " ", 3); len(settings) == 3 {
+	if settings := strings.SplitN(os.Getenv(variable), " ", 4); len(settings) == 4 {
 		parallelism, _ := strconv.Atoi(settings[0])
-		at, _ := strconv.Atoi(settings[1])
+		point := settings[1]
+		n, _ := strconv.Atoi(settings[2])
 		kill := func() error { return syscall.Kill(os.Getpid(), syscall.SIGKILL) }
-		t.Fatal(run(t.Context(), settings[2], parallelism, -1, faultAt(at, kill)))
+		t.Fatal(run(t.Context(), settings[3], parallelism, -1, faultAt(point, n, kill)))
 	}
-	exactlyOnce(t, func(dir string, parallelism, at int) error {
+	exactlyOnce(t, func(dir string, parallelism int, point string, n int) error {
 		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
-		child.Env = append(os.Environ(), fmt.Sprintf("%s=%d %d %s", variable, parallelism, at, dir))
+		child.Env = append(os.Environ(), fmt.Sprintf("%s=%d %s %d %s", variable, parallelism, point, n, dir))
 		if out, err := child.CombinedOutput(); err == nil || err.Error() != "signal: killed" {
 			return fmt.Errorf("the child ended with %v: %s", err, out)
 		}

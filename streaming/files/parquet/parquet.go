@@ -3,6 +3,7 @@
 package parquet
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"reflect"
@@ -21,15 +22,31 @@ import (
 // docs/files.md lists the types.
 func Encoding[T any]() files.Encoding[T] {
 	fields, refused := recordFields(reflect.TypeFor[T]())
+	schema := arrow.NewSchema(fields.schema(), nil)
 	return files.Encoding[T]{Extension: ".parquet", NewEncoder: func(w io.Writer) (files.Encoder[T], error) {
-		if refused != nil {
-			return nil, fmt.Errorf("cannot write %s as Parquet: %w", reflect.TypeFor[T](), refused)
+		properties, err := propertiesFor(schema)
+		if err = cmp.Or(refused, err); err != nil {
+			return nil, fmt.Errorf("cannot write %s as Parquet: %w", reflect.TypeFor[T](), err)
 		}
-		schema := arrow.NewSchema(fields.schema(), nil)
-		properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Snappy))
 		file, err := pqarrow.NewFileWriter(schema, w, properties, pqarrow.DefaultWriterProps())
 		return &encoder[T]{fields: fields, rows: array.NewRecordBuilder(memory.DefaultAllocator, schema), file: file}, err
 	}}
+}
+
+func propertiesFor(schema *arrow.Schema) (*parquet.WriterProperties, error) {
+	stored, err := pqarrow.ToParquet(schema, nil, pqarrow.DefaultWriterProps())
+	if err != nil {
+		return nil, err
+	}
+	// A small dictionary is given up early on ids and times, where it only costs.
+	properties := []parquet.WriterProperty{parquet.WithCompression(compress.Codecs.Snappy), parquet.WithDictionaryPageSizeLimit(256 << 10)}
+	for i := range stored.NumColumns() {
+		// The range of a float column leaves out NaN, so DuckDB's filters would skip those rows.
+		if c := stored.Column(i); c.PhysicalType() == parquet.Types.Float || c.PhysicalType() == parquet.Types.Double {
+			properties = append(properties, parquet.WithStatsFor(c.Path(), false))
+		}
+	}
+	return parquet.NewWriterProperties(properties...), nil
 }
 
 // An encoder collects rows, and makes a row group of them at each flush.

@@ -14,6 +14,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
 	"github.com/stretchr/testify/require"
 
@@ -98,6 +99,23 @@ func TestTypes(t *testing.T) {
 		var row json.RawMessage
 		require.NoError(t, rows.Decode(&row))
 		require.JSONEq(t, want[i%2], string(row))
+	}
+}
+
+func TestOnlyFloatsLackARange(t *testing.T) {
+	var data bytes.Buffer
+	encoder, err := parquet.Encoding[struct{ Lines []line }]().NewEncoder(&data)
+	require.NoError(t, err)
+	require.NoError(t, encoder.Encode(&struct{ Lines []line }{[]line{{1, schemas.Some[float32](2)}}}))
+	require.NoError(t, encoder.Close())
+	reader, err := file.NewParquetReader(bytes.NewReader(data.Bytes()))
+	require.NoError(t, err)
+	for i, want := range []bool{true, false} {
+		column, err := reader.MetaData().RowGroup(0).ColumnChunk(i)
+		require.NoError(t, err)
+		got, err := column.StatsSet()
+		require.NoError(t, err)
+		require.Equal(t, want, got)
 	}
 }
 
