@@ -34,7 +34,7 @@ func TestJSONEncoderIsReadBack(t *testing.T) {
 		Ratio  float32
 		Tiny   float64
 		OK     bool
-		Text   string `json:"a \"b\""`
+		Text   string `json:"the text"`
 		At     time.Time
 		Count  *uint8
 		Price  schemas.Optional[float64]
