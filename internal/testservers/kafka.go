@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -78,7 +79,7 @@ func CreateTopic(t testing.TB, client *kgo.Client, name string, partitions int, 
 	response, err := request.RequestWith(t.Context(), client)
 	require.NoError(t, err)
 	require.NoError(t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
-	awaitLeaders(t, client, name, partitions)
+	awaitEnds(t, client, name, partitions)
 }
 
 // AddPartitions gives a topic n more partitions, and waits until they work.
@@ -86,23 +87,30 @@ func AddPartitions(t testing.TB, brokers []string, topic string, n int) {
 	t.Helper()
 	client := KafkaClient(t, brokers)
 	defer client.Close()
-	metadata := kmsg.NewPtrMetadataRequest()
-	metadata.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
-	before, err := metadata.RequestWith(t.Context(), client)
-	require.NoError(t, err)
-	total := len(before.Topics[0].Partitions) + n
+	total := partitionCount(t, client, topic) + n
 
 	request := kmsg.NewPtrCreatePartitionsRequest()
 	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: int32(total)}}
 	response, err := request.RequestWith(t.Context(), client)
 	require.NoError(t, err)
 	require.NoError(t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
-	awaitLeaders(t, client, topic, total)
+	awaitEnds(t, client, topic, total)
 }
 
-// awaitLeaders is needed because a real broker accepts a topic before it serves it.
-func awaitLeaders(t testing.TB, client *kgo.Client, topic string, partitions int) {
+func partitionCount(t testing.TB, client *kgo.Client, topic string) int {
 	t.Helper()
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	response, err := request.RequestWith(t.Context(), client)
+	require.NoError(t, err)
+	return len(response.Topics[0].Partitions)
+}
+
+// awaitEnds returns where the partitions end. It waits for their leaders, because a
+// real broker accepts a topic before it serves it.
+func awaitEnds(t testing.TB, client *kgo.Client, topic string, partitions int) []int64 {
+	t.Helper()
+	ends := make([]int64, partitions)
 	wanted := kmsg.ListOffsetsRequestTopic{Topic: topic}
 	for id := range int32(partitions) {
 		partition := kmsg.NewListOffsetsRequestTopicPartition()
@@ -119,10 +127,12 @@ func awaitLeaders(t testing.TB, client *kgo.Client, topic string, partitions int
 		for _, topic := range response.Topics {
 			for _, partition := range topic.Partitions {
 				err = errors.Join(err, kerr.ErrorForCode(partition.ErrorCode))
+				ends[partition.Partition] = partition.Offset
 			}
 		}
 		return err
 	})
+	return ends
 }
 
 // Produce appends values to a partition, in order. A nil value is a tombstone.
@@ -153,4 +163,30 @@ func eventually(t testing.TB, try func() error) {
 		}
 		time.Sleep(5 * time.Millisecond)
 	}
+}
+
+// Committed returns what a consumer of committed records sees in a topic, by
+// partition. It waits for open transactions to end, and fails if they do not.
+func Committed(t testing.TB, brokers []string, topic string) (records []*kgo.Record) {
+	t.Helper()
+	client := KafkaClient(t, brokers, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.KeepControlRecords(), kgo.FetchMaxWait(50*time.Millisecond))
+	defer client.Close()
+	ends := awaitEnds(t, client, topic, partitionCount(t, client, topic))
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for slices.Max(ends) > 0 {
+		fetches := client.PollFetches(ctx)
+		require.NoError(t, fetches.Err(), "waiting for the offsets %v", ends)
+		for record := range fetches.RecordsAll() {
+			if !record.Attrs.IsControl() {
+				records = append(records, record)
+			}
+			if record.Offset+1 >= ends[record.Partition] {
+				ends[record.Partition] = 0
+			}
+		}
+	}
+	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return int(a.Partition - b.Partition) })
+	return records
 }

@@ -121,3 +121,39 @@ func BenchmarkLatency(b *testing.B) {
 	b.ReportMetric(took[len(took)/2].Seconds()*1000, "p50-ms")
 	b.ReportMetric(took[len(took)*99/100].Seconds()*1000, "p99-ms")
 }
+
+// BenchmarkWrite encodes and writes 111-byte messages with keys from one task, and
+// commits each million.
+func BenchmarkWrite(b *testing.B) {
+	const messages = 1_000_000
+	for _, test := range []struct {
+		partitions  int
+		atLeastOnce bool
+	}{{8, false}, {8, true}, {400, false}} {
+		b.Run(fmt.Sprintf("partitions=%d/atLeastOnce=%v", test.partitions, test.atLeastOnce), func(b *testing.B) {
+			tp := newTopic(b, test.partitions)
+			sink := kafka.Sink[purchase]{
+				Config: tp.Config, Topic: tp.name, AtLeastOnce: test.atLeastOnce,
+				Key: kafka.Key(func(p purchase) int64 { return p.User }, kafka.Decimal[int64]{}),
+			}
+			w, err := sink.Open(b.Context(), newOutput(tp).task(0, 1))
+			require.NoError(b, err)
+			defer w.Close()
+			now := time.Now().UnixMilli()
+			b.ReportAllocs()
+			for b.Loop() {
+				for i := range int64(messages) {
+					if err := w.Write(purchase{now + i/1000, 1_000_000_000 + i*7919, 100_000 + i*31%900_000, "purchased_goods", float64(10099+i%900*100) / 100, int(i % 9)}, now); err != nil {
+						b.Fatal(err)
+					}
+				}
+				token, err := w.Prepare()
+				require.NoError(b, err)
+				if token != nil {
+					require.NoError(b, sink.Commit(b.Context(), token))
+				}
+			}
+			b.ReportMetric(float64(b.N*messages)/b.Elapsed().Seconds(), "messages/s")
+		})
+	}
+}

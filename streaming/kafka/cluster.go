@@ -74,13 +74,17 @@ func (c *cluster) close() {
 	}
 }
 
-func ask[Request, Response any](ctx context.Context, c *cluster, address string, send func(*sarama.Broker, Request) (Response, error), request Request) (Response, error) {
+func (c *cluster) conn(address string) *conn {
 	if c.conns[address] == nil {
 		c.conns[address] = &conn{config: c.config, address: address}
 	}
+	return c.conns[address]
+}
+
+func ask[Request, Response any](ctx context.Context, c *cluster, address string, send func(*sarama.Broker, Request) (Response, error), request Request) (Response, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errNoAnswer)
 	defer cancel()
-	return call(ctx, c.conns[address], send, request)
+	return call(ctx, c.conn(address), send, request)
 }
 
 func askAny[Request, Response any](ctx context.Context, c *cluster, send func(*sarama.Broker, Request) (Response, error), request Request) (response Response, err error) {
@@ -89,10 +93,25 @@ func askAny[Request, Response any](ctx context.Context, c *cluster, send func(*s
 		if response, err = ask(ctx, c, address, send, request); err == nil {
 			c.known[0], c.known[i] = address, c.known[0]
 			return response, nil
+		} else if ctx.Err() != nil {
+			return response, err
 		}
 		failures = errors.Join(failures, err)
 	}
 	return response, fmt.Errorf("%w: %w", errUnreachable, failures)
+}
+
+// coordinator returns the address of the broker that looks after a group or a transactional id.
+func (c *cluster) coordinator(ctx context.Context, kind sarama.CoordinatorType, key string) (string, error) {
+	request := &sarama.FindCoordinatorRequest{Version: 2, CoordinatorType: kind, CoordinatorKey: key}
+	response, err := askAny(ctx, c, (*sarama.Broker).FindCoordinator, request)
+	if err != nil {
+		return "", err
+	}
+	if response.Err != sarama.ErrNoError {
+		return "", response.Err
+	}
+	return response.Coordinator.Addr(), nil
 }
 
 // locate returns the partitions of the topics. With an error, it still returns those it found.
@@ -190,10 +209,20 @@ func (c *cluster) extents(ctx context.Context, where layout) (map[partitionID]ex
 
 // denied reports whether the cluster turned down the account or its rights.
 func denied(err error) bool {
-	return slices.ContainsFunc([]error{
-		sarama.ErrSASLAuthenticationFailed, sarama.ErrUnsupportedSASLMechanism,
-		sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed,
-	}, func(target error) bool { return errors.Is(err, target) })
+	return isAny(err, sarama.ErrSASLAuthenticationFailed, sarama.ErrUnsupportedSASLMechanism,
+		sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed, sarama.ErrTransactionalIDAuthorizationFailed)
+}
+
+func isAny(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}
+
+// check turns a response's code into an error, or nil.
+func check(code sarama.KError) error {
+	if code == sarama.ErrNoError {
+		return nil
+	}
+	return code
 }
 
 // hopeless reports whether trying again at once cannot help, as it does during an election.

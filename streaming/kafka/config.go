@@ -66,7 +66,7 @@ func (c Config) validate() error {
 func (c Config) sarama() *sarama.Config {
 	config := sarama.NewConfig()
 	config.ClientID = "featurepipe"
-	config.Version = protocol
+	config.Version = sarama.V3_0_0_0 // above protocol, to allow the requests that describe transactions
 	config.Net.TLS.Enable, config.Net.TLS.Config = c.TLS != nil, c.TLS
 
 	sasl := &config.Net.SASL

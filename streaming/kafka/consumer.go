@@ -143,7 +143,7 @@ func (c *consumer) assign(ctx context.Context, where layout, starts map[partitio
 }
 
 func (c *consumer) newPartition(id partitionID, start connector.Position, stable int64) *partition {
-	p := &partition{partitionID: id, start: start, backlog: stable, stop: math.MaxInt64, pages: make(chan *page, queuedPages)}
+	p := &partition{partitionID: id, start: start, backlog: stable, stop: math.MaxInt64, pages: make(chan *page, queuedPages+1)}
 	if c.bounded {
 		p.stop = stable
 	}

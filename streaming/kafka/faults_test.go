@@ -1,7 +1,9 @@
 package kafka_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/featurepipe/featurepipe/internal/testservers"
 	"github.com/featurepipe/featurepipe/streaming/connector"
+	"github.com/featurepipe/featurepipe/streaming/kafka"
 )
 
 // These tests inject faults or watch requests, so they always use the fake cluster.
@@ -60,6 +63,7 @@ func TestATroubledPartitionSparesTheOthers(t *testing.T) {
 	tp := newTopicOn(t, cluster.ListenAddrs(), 2)
 	fault := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: tp.name, Partitions: []int32{0}, Err: kerr.OffsetOutOfRange, Count: -1})
 	_, cursors := tp.open(nil)
+	require.NoError(t, cursors[0].step()) // to make room, without which it is not fetched again
 	require.NoError(t, fault.Wait(patient(t), 3))
 	tp.write(0, 0, 3)
 	tp.write(1, 0, 3)
@@ -166,4 +170,112 @@ func TestATopicRecreatedBehindAStalledReaderIsRefused(t *testing.T) {
 	for _, record := range records {
 		require.Equal(t, "old", record.Value.Text)
 	}
+}
+
+// hang leaves the requests of one kind unanswered, until the function that it returns is called.
+func hang(t *testing.T, cluster *kfake.Cluster, kind kmsg.Key, arrived func()) (release func()) {
+	hanging, release := context.WithCancel(t.Context())
+	cluster.ControlKey(kind.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if hanging.Err() == nil {
+			arrived()
+			cluster.SleepControl(func() { <-hanging.Done() })
+		}
+		return nil, nil, false
+	})
+	return release
+}
+
+func TestAPartitionThatCannotBeFetchedIsNotCaughtUp(t *testing.T) {
+	for name, disturb := range map[string]func(*testing.T, *kfake.Cluster) (mend func()){
+		"an error": func(_ *testing.T, cluster *kfake.Cluster) func() {
+			return cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.NotLeaderForPartition, Count: -1}).Remove
+		},
+		"a broken connection": func(_ *testing.T, cluster *kfake.Cluster) func() {
+			var mended atomic.Bool
+			cluster.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+				cluster.KeepControl()
+				return nil, errors.New("hang up"), !mended.Load()
+			})
+			return func() { mended.Store(true) }
+		},
+		"silence": func(t *testing.T, cluster *kfake.Cluster) func() { return hang(t, cluster, kmsg.Fetch, func() {}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testservers.FakeKafka(t, kfake.NumBrokers(1))
+			tp := newTopicOn(t, cluster.ListenAddrs(), 1)
+			tp.write(0, 0, 3)
+			_, cursors := tp.open(nil)
+			c := cursors[0]
+			c.until(3)
+
+			mend := disturb(t, cluster)
+			require.NoError(t, c.step())
+			require.False(t, c.chunk.CaughtUp)
+			require.Empty(t, c.chunk.Records)
+			mend()
+			require.Empty(t, c.until(3))
+		})
+	}
+}
+
+func TestCommitGivesUpWithItsContext(t *testing.T) {
+	for _, kind := range []kmsg.Key{kmsg.ApiVersions, kmsg.FindCoordinator, kmsg.OffsetCommit} {
+		t.Run(kind.Name(), func(t *testing.T) {
+			cluster := testservers.FakeKafka(t)
+			tp := newTopicOn(t, cluster.ListenAddrs(), 1)
+			tp.Group, tp.StopAtEnd = "group", true
+			reader, cursors := tp.open(nil)
+			stuck, arrived := context.WithCancel(t.Context())
+			hang(t, cluster, kind, arrived)
+			first, giveUp := context.WithCancel(t.Context())
+			defer giveUp()
+			outcome := make(chan error, 1)
+			go func() { outcome <- reader.Commit(first, savepoint(cursors)) }()
+			<-stuck.Done()
+
+			require.ErrorIs(t, reader.Commit(stuck, savepoint(cursors)), context.Canceled)
+			require.Empty(t, outcome, "the second call waited for the first")
+			giveUp()
+			require.ErrorIs(t, <-outcome, context.Canceled)
+		})
+	}
+}
+
+// A fickle format fails as it is told to.
+type fickle func(event) error
+
+func (f fickle) NewDecoder(topic string) (kafka.Decoder[event], error) {
+	decode, err := kafka.JSON[event]{}.NewDecoder(topic)
+	return func(ctx context.Context, key, value []byte, into *event) error {
+		return errors.Join(decode(ctx, key, value, into), f(*into))
+	}, err
+}
+
+func TestADecoderThatCannotDecodeYetLosesNothing(t *testing.T) {
+	tp := newTopic(t, 1)
+	tp.write(0, 0, 5)
+	failure := fmt.Errorf("the service is %w", kafka.ErrUnavailable)
+	tp.Format = fickle(func(e event) error {
+		if e.N >= 2 {
+			return failure
+		}
+		return nil
+	})
+	_, cursors := tp.open(nil)
+	c := cursors[0]
+	for _, want := range [][]int{{0, 1}, nil, nil} {
+		require.NoError(t, c.step())
+		require.Equal(t, want, numbersOf(t, c.chunk.Records))
+		require.Equal(t, int64(2), c.chunk.End.Offset)
+		require.False(t, c.chunk.CaughtUp)
+	}
+	failure = nil
+	require.Equal(t, numbers(2, 5), c.until(5))
+
+	failure = connector.Permanent(errors.New("wrong password"))
+	tp.write(0, 5, 6)
+	_, err := c.rest()
+	require.ErrorContains(t, err, "offset 5: wrong password")
+	require.True(t, connector.IsPermanent(err))
 }

@@ -17,6 +17,8 @@ const (
 
 	longWait  = 500 * time.Millisecond
 	shortWait = 2 * time.Millisecond
+	// overdue is when a silent broker counts as an outage, long before its connection times out.
+	overdue = 4 * longWait
 )
 
 // A fetcher reads the partitions that one broker leads.
@@ -94,21 +96,27 @@ func (f *fetcher) fetch(ctx context.Context, asked []*partition) (*sarama.FetchR
 		f.poll = nil
 	default:
 	}
+	conn, wait, abandon := &f.polling, longWait, f.assigned.ready
 	if f.poll != nil || slices.ContainsFunc(asked, func(p *partition) bool { return !p.caughtUp }) {
-		return call(ctx, &f.direct, (*sarama.Broker).Fetch, fetchRequest(asked, shortWait))
+		conn, wait, abandon = &f.direct, shortWait, nil
 	}
-
-	poll, request := make(chan fetched, 1), fetchRequest(asked, longWait)
+	answer, request := make(chan fetched, 1), fetchRequest(asked, wait)
 	go func() {
-		response, err := call(ctx, &f.polling, (*sarama.Broker).Fetch, request)
-		poll <- fetched{response, err}
+		response, err := call(ctx, conn, (*sarama.Broker).Fetch, request)
+		answer <- fetched{response, err}
 	}()
-	select {
-	case result := <-poll:
-		return result.response, result.err
-	case <-f.assigned.ready:
-		f.poll = poll
-		return nil, nil
+	for {
+		select {
+		case result := <-answer:
+			return result.response, result.err
+		case <-abandon:
+			f.poll = answer
+			return nil, nil
+		case <-time.After(overdue):
+			for _, p := range f.partitions {
+				p.doubt()
+			}
+		}
 	}
 }
 
@@ -146,6 +154,7 @@ func (f *fetcher) deliver(ctx context.Context, asked []*partition, response *sar
 			f.giveBack(recreated, p)
 		case block == nil: // the broker is enforcing a quota
 			p.watched = false
+			p.doubt()
 		case block.Err != sarama.ErrNoError:
 			f.giveBack(fmt.Errorf("partition %v: %w", p, block.Err), p)
 		case !p.watched && !located:
@@ -161,6 +170,7 @@ func (f *fetcher) deliver(ctx context.Context, asked []*partition, response *sar
 func (f *fetcher) giveBack(err error, partitions ...*partition) {
 	f.partitions = slices.DeleteFunc(f.partitions, func(p *partition) bool { return slices.Contains(partitions, p) })
 	for _, p := range partitions {
+		p.doubt()
 		f.consumer.returned.put(setback{p, err})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/IBM/sarama"
 )
@@ -12,7 +11,7 @@ import (
 // A group reads and writes a consumer group's offsets without joining it.
 type group struct {
 	name    string
-	mu      sync.Mutex
+	busy    chan struct{} // a lock that a context can give up on
 	cluster *cluster
 }
 
@@ -71,22 +70,21 @@ func (g *group) commit(ctx context.Context, offsets map[partitionID]int64) error
 
 // atCoordinator waits for a coordinator that is starting or moving, and for nothing else.
 func (g *group) atCoordinator(ctx context.Context, do func(address string) error) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	final := func(err error) bool {
-		return !errors.Is(err, sarama.ErrConsumerCoordinatorNotAvailable) &&
-			!errors.Is(err, sarama.ErrNotCoordinatorForConsumer) && !errors.Is(err, sarama.ErrOffsetsLoadInProgress)
+	select {
+	case g.busy <- struct{}{}:
+		defer func() { <-g.busy }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	err := retry(ctx, final, func() error {
-		request := &sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: g.name}
-		response, err := askAny(ctx, g.cluster, (*sarama.Broker).FindCoordinator, request)
+	final := func(err error) bool {
+		return !isAny(err, sarama.ErrConsumerCoordinatorNotAvailable, sarama.ErrNotCoordinatorForConsumer, sarama.ErrOffsetsLoadInProgress)
+	}
+	err := retry(ctx, patience, final, func() error {
+		address, err := g.cluster.coordinator(ctx, sarama.CoordinatorGroup, g.name)
 		if err != nil {
 			return err
 		}
-		if response.Err != sarama.ErrNoError {
-			return response.Err
-		}
-		return do(response.Coordinator.Addr())
+		return do(address)
 	})
 	if err != nil {
 		return fmt.Errorf("group %q: %w", g.name, err)

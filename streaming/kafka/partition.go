@@ -15,8 +15,8 @@ type partition struct {
 	partitionID
 	start   connector.Position
 	backlog int64
-	stop    int64 // where a bounded read ends
-	pages   chan *page
+	stop    int64      // where a bounded read ends
+	pages   chan *page // with a spare place for [partition.doubt]
 
 	next   atomic.Int64 // the offset to fetch
 	epoch  atomic.Int32 // of its leader
@@ -38,10 +38,10 @@ func (p *partition) finished() bool { return p.next.Load() >= p.stop }
 
 // hasRoom reports whether a page can be queued. If not, f is woken when one can.
 func (p *partition) hasRoom(f *fetcher) bool {
-	if len(p.pages) == cap(p.pages) {
+	if len(p.pages) >= queuedPages {
 		p.waiter.Store(f)
 	}
-	return len(p.pages) < cap(p.pages) // read again, in case room was made just now
+	return len(p.pages) < queuedPages // read again, in case room was made just now
 }
 
 func (p *partition) madeRoom() {
@@ -70,6 +70,15 @@ func (p *partition) accept(block *sarama.FetchResponseBlock, pageSize int) {
 	p.caughtUp = page.caughtUp
 	p.next.Store(page.next)
 	p.pages <- page
+}
+
+// doubt takes back the news that p is caught up. A partition that cannot be
+// fetched would otherwise pass for idle, and its records would then be late.
+func (p *partition) doubt() {
+	if p.caughtUp {
+		p.caughtUp = false
+		p.pages <- &page{data: []byte{}, next: p.next.Load()}
+	}
 }
 
 // checkTopic refuses a position that was taken in an earlier topic of the same name.

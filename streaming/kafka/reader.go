@@ -23,13 +23,13 @@ func newReader[T any](ctx context.Context, source Source[T]) *reader[T] {
 	return &reader[T]{
 		consumer: newConsumer(ctx, source.Config, source.Topics, source.StopAtEnd),
 		source:   source,
-		group:    &group{name: source.Group, cluster: newCluster(source.Config)},
+		group:    &group{name: source.Group, busy: make(chan struct{}, 1), cluster: newCluster(source.Config)},
 	}
 }
 
 func (r *reader[T]) open(ctx context.Context, saved map[string]connector.Position) error {
 	resumed := r.own(saved)
-	err := retry(ctx, hopeless, func() error {
+	err := retry(ctx, patience, hopeless, func() error {
 		where, err := r.cluster.locate(ctx, r.topics)
 		if err != nil {
 			return err

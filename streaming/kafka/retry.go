@@ -10,6 +10,8 @@ const (
 	maxBackoff = 2 * time.Second
 	// patience is how long Open and Commit wait for the cluster to settle.
 	patience = 15 * time.Second
+	// deliveryPatience is how long a sink waits, where giving up restarts the job.
+	deliveryPatience = 2 * time.Minute
 )
 
 // A backoff waits longer each time.
@@ -26,7 +28,7 @@ func (b *backoff) wait(ctx context.Context) error {
 }
 
 // retry repeats try until it works, fails for good, or has used up its patience.
-func retry(ctx context.Context, final func(error) bool, try func() error) error {
+func retry(ctx context.Context, patience time.Duration, final func(error) bool, try func() error) error {
 	var pause backoff
 	for deadline := time.Now().Add(patience); ; {
 		err := try()

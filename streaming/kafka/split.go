@@ -2,8 +2,12 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 
 	"github.com/featurepipe/featurepipe/streaming/connector"
@@ -21,6 +25,8 @@ type split[T any] struct {
 	page *page // nil between pages
 	read int   // how many of its messages are decoded
 	end  connector.Position
+
+	outage *backoff // set while the decoder is unavailable
 }
 
 func (s *split[T]) next(ctx context.Context, chunk *connector.Chunk[T]) error {
@@ -37,22 +43,40 @@ func (s *split[T]) next(ctx context.Context, chunk *connector.Chunk[T]) error {
 		s.partition.madeRoom()
 	}
 
+	if s.outage != nil {
+		if err := s.outage.wait(ctx); err != nil {
+			return err
+		}
+	}
+	outage := s.outage
+	s.outage = nil
+
 	page := s.page
 	messages := page.messages[s.read:min(s.read+chunkRecords, len(page.messages))]
 	records := slices.Grow(chunk.Records[:0], len(messages))[:len(messages)]
+decoding:
 	for i, m := range messages {
 		record := &records[i]
 		record.Offset, record.Arrival, record.Bad = m.offset, m.timestamp, nil
 		value := page.bytes(m.value)
-		if err := s.decode(ctx, page.bytes(m.key), value, &record.Value); err != nil {
-			if ctx.Err() != nil {
-				return ctx.Err() // the decoder may have been interrupted, which is not the message's fault
-			}
+		err := s.decode(ctx, page.bytes(m.key), value, &record.Value)
+		switch {
+		case err == nil:
+		case ctx.Err() != nil:
+			return ctx.Err() // the decoder may have been interrupted, which is not the message's fault
+		case connector.IsPermanent(err):
+			return connector.Permanent(fmt.Errorf("kafka: partition %v, offset %d: %v", s.partition, m.offset, err)) // %w could pass for io.EOF
+		case errors.Is(err, ErrUnavailable):
+			// Ending the chunk here tells the job that the partition is not idle.
+			slog.Warn("kafka: cannot decode yet; trying again", "partition", s.partition.String(), "offset", m.offset, "error", err)
+			s.outage, records = cmp.Or(outage, new(backoff)), records[:i]
+			break decoding
+		default:
 			record.Value, record.Bad = *new(T), &connector.BadRecord{Raw: bytes.Clone(value), Err: err}
 		}
 	}
 
-	if s.read += len(messages); s.read < len(page.messages) {
+	if s.read += len(records); s.read < len(page.messages) {
 		s.end.Offset, chunk.CaughtUp = page.messages[s.read].offset, false
 	} else {
 		// A page that is waiting is later news of the partition's end.
