@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
-	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
 )
 
@@ -39,10 +38,8 @@ func start(t *testing.T, storageDir string, from *checkpoint.Manifest) *job {
 	j.db, err = state.Open(state.Options{FS: vfs.Default, Dir: j.dir, Memory: 1 << 30, Tables: from.Tables, Logger: slog.Default(), OnError: fail})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, j.db.Close()) })
-	j.store = j.db.NewStore(t.Context(), 0, 1, fail)
-	codec, err := schemas.NewCodec[int64]()
-	require.NoError(t, err)
-	j.table, err = state.NewTable[int64](j.store, "numbers", codec)
+	j.store = j.db.NewStore(t.Context(), 0, 1, "int", fail)
+	j.table, err = state.NewTable[int64](j.store, "numbers")
 	require.NoError(t, err)
 	return j
 }

@@ -26,6 +26,8 @@ type aggregator interface {
 // A fold merges stored tiles. It starts empty.
 type fold interface {
 	add(stored []byte) error
+	// missing reports whether it is a field that has no record.
+	missing() bool
 	// appendTile and result empty it again.
 	appendTile(dst []byte, s *series, index int64) []byte
 	result() any
@@ -66,6 +68,11 @@ func (f *typedFold[T, Acc, Out]) add(stored []byte) error {
 	_, err := f.codec.Decode(stored, &f.tile)
 	f.Merge(&f.total, &f.tile)
 	return err
+}
+
+func (f *typedFold[T, Acc, Out]) missing() bool {
+	field, isField := any(&f.total).(interface{ missing() bool })
+	return isField && field.missing()
 }
 
 func (f *typedFold[T, Acc, Out]) appendTile(dst []byte, s *series, index int64) []byte {
@@ -159,6 +166,8 @@ func builtInScalar[V agg.Scalar](spec agg.Spec) aggregator {
 	switch {
 	case spec.Kind == "last":
 		return known(agg.Last(identity[V]))
+	case spec.Kind == fieldKind:
+		return known(latest(schemas.Some[V]))
 	case spec.Kind == "last_n" && spec.N > 0:
 		return known(agg.LastN(spec.N, identity[V]))
 	}

@@ -20,6 +20,7 @@ import (
 type CheckpointStore struct {
 	storage *checkpoint.Storage
 	id      int64
+	lineage string
 	db      *state.DB
 	views   map[string]savedView
 	now     func() int64
@@ -47,7 +48,7 @@ func openCheckpoint(storage *checkpoint.Storage, dir string, now func() int64, s
 	} else if m == nil {
 		return nil, fmt.Errorf("%w: %s has no checkpoint; run a job with this data directory first", ErrUnavailable, dir)
 	}
-	store := &CheckpointStore{storage: storage, id: m.ID, views: map[string]savedView{}, now: now}
+	store := &CheckpointStore{storage: storage, id: m.ID, lineage: m.Lineage, views: map[string]savedView{}, now: now}
 	for name, parts := range m.State {
 		if _, hasRows := m.Tables[name+"/"+rowsTable]; hasRows && strings.HasPrefix(name, stageID("")) {
 			view, err := readSavedView(parts)
@@ -70,13 +71,14 @@ func (s *CheckpointStore) Close() error { return s.db.Close() }
 // Final reports whether the job stopped at this checkpoint, and so has served nothing newer.
 func (s *CheckpointStore) Final() bool {
 	run, err := s.storage.LastRun()
-	return err == nil && run.Final == s.id
+	return err == nil && run.Lineage == s.lineage && run.Final == s.id
 }
 
 // Stale reports whether this is no longer the newest checkpoint.
 func (s *CheckpointStore) Stale() bool {
 	ids, err := s.storage.IDs()
-	return err != nil || len(ids) == 0 || ids[len(ids)-1] != s.id
+	run, runErr := s.storage.LastRun()
+	return err != nil || len(ids) == 0 || ids[len(ids)-1] != s.id || runErr == nil && run.Lineage != s.lineage
 }
 
 // Catalogue implements [Store].

@@ -68,8 +68,10 @@ func (s *series) firstTile(end, window int64) int64 {
 	return s.tile(end - window)
 }
 
-// covers reports whether some window can still include an event, given that no
+// expired reports whether no window can include an event any more, given that no
 // lookup is for a time before the horizon.
+func (l *layout) expired(at, horizon int64) bool { return at < horizon && !l.covers(at, horizon) }
+
 func (l *layout) covers(at, horizon int64) bool {
 	return slices.ContainsFunc(l.Series, func(s *series) bool { return s.tile(at) >= s.firstTile(horizon, s.Longest) })
 }
@@ -124,14 +126,18 @@ func (l *layout) add(f *Feature) error {
 			} else if hop < 0 || hop%time.Millisecond != 0 || hop > window {
 				return fmt.Errorf("its hop of %v must be a whole number of milliseconds, and at most its window of %v", hop, window)
 			}
-			c.Name, c.Window = f.name+"_"+suffix(window), window.Milliseconds()
+			if c.Window = window.Milliseconds(); !f.isField {
+				c.Name += "_" + suffix(window)
+			}
 		}
 		if l.column(c.Name) >= 0 || slices.ContainsFunc(l.Key, func(part schemas.KeyPart) bool { return part.Name == c.Name }) {
 			return fmt.Errorf("the view already has a column %q", c.Name)
 		}
 		s := &series{ID: l.NextID, Feature: f.name, Version: f.version, Hop: hop.Milliseconds(), Since: engine.MinTime, code: f.code}
 		if c.Series = slices.IndexFunc(l.Series, s.continues); c.Series < 0 {
-			s.Spec, s.Stored, s.Result = f.code.describe()
+			if s.Spec, s.Stored, s.Result = f.code.describe(); f.isField {
+				s.Spec = agg.Spec{Kind: fieldKind, Value: s.Result}
+			}
 			c.Series, l.Series, l.NextID = len(l.Series), append(l.Series, s), l.NextID+1
 		}
 		l.Series[c.Series].Longest = max(l.Series[c.Series].Longest, c.Window)

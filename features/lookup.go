@@ -88,7 +88,7 @@ func (q *lookup) answer(i int, stored []byte, c clock) (err error) {
 			return err
 		}
 		// A row that has expired reads the same before it is deleted and after.
-		found = newest >= c.Horizon || q.layout.covers(newest, c.Horizon)
+		found = !q.layout.expired(newest, c.Horizon)
 	}
 	at, err := q.time(q.keys[i], newest, c)
 	if err != nil {
@@ -118,11 +118,13 @@ func (q *lookup) answer(i int, stored []byte, c clock) (err error) {
 	row.Time = time.UnixMilli(at).UTC()
 	for i := range q.windows {
 		w := &q.windows[i]
+		isField := w.Spec.Kind == fieldKind
+		missing := !found || isField && w.fold.missing()
 		row.Values[i] = w.fold.result()
 		switch {
-		case !found:
+		case missing:
 			row.Statuses[i] = KeyNotFound
-		case w.length > 0 && at-w.length < max(w.Since, c.Oldest):
+		case !isField && w.length > 0 && at-w.length < max(w.Since, c.Oldest):
 			row.Statuses[i] = Warming
 		case row.Values[i] == nil:
 			row.Statuses[i] = Null

@@ -336,7 +336,7 @@ func (p *publisher) addRow(prefix string, key, stored []byte) error {
 	p.out = append(append(p.out, prefix...), key...)
 	name, start := p.out[start:], len(p.out)
 	newest, log, err := splitRow(stored)
-	if len(stored) == 0 || newest < p.clock.Horizon && !p.layout.covers(newest, p.clock.Horizon) {
+	if len(stored) == 0 || p.layout.expired(newest, p.clock.Horizon) {
 		p.batch.deletes = append(p.batch.deletes, name)
 		return nil
 	} else if err != nil {

@@ -135,10 +135,10 @@ func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset ui
 		width = lifetimeWidth
 	}
 	// Every lookup is after the newest tile, so a last value there hides all others.
-	isLast := s.Spec.Kind == "last"
+	isLast := s.Spec.Kind == "last" || s.Spec.Kind == fieldKind
 	hides := func(open *openTile[Acc]) bool {
 		_, notNull := a.Result(&open.acc)
-		return notNull
+		return notNull || s.Spec.Kind == fieldKind
 	}
 	return func(r *row, event T, at int64) {
 		open := (*openTile[Acc])(unsafe.Add(r.open, offset))

@@ -103,7 +103,7 @@ type Column struct {
 // FeatureInfo describes one aggregate over one window.
 type FeatureInfo struct {
 	Name string
-	// Aggregate is "count", "sum" and so on, or "custom".
+	// Aggregate is "count", "sum" and so on, "latest" for a [Field], or "custom".
 	Aggregate string
 	// Type is "int64", "uint64", "float64", "string" or "bool", after "[]" for a list.
 	Type string

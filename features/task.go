@@ -2,8 +2,6 @@ package features
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"reflect"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
@@ -32,21 +30,18 @@ func (c clock) merge(other clock) clock {
 type savedView struct {
 	Layout *layout `json:"layout"`
 	Clock  clock   `json:"clock"`
-	Swept  int64   `json:"swept"`
 }
 
 func stageID(view string) string { return "view " + view }
 
 func readSavedView(parts [][]byte) (savedView, error) {
-	all := savedView{Layout: &layout{}, Clock: noClock, Swept: engine.MinTime}
-	for i, part := range parts {
+	all := savedView{Layout: &layout{}, Clock: noClock}
+	for _, part := range parts {
 		var saved savedView
 		if err := json.Unmarshal(part, &saved); err != nil {
 			return all, err
 		}
-		if saved.Clock = all.Clock.merge(saved.Clock); i > 0 {
-			saved.Swept = min(saved.Swept, all.Swept)
-		}
+		saved.Clock = all.Clock.merge(saved.Clock)
 		all = saved
 	}
 	return all, nil
@@ -64,10 +59,6 @@ type viewTask struct {
 
 	horizon, wallClock int64
 
-	swept    int64 // the horizon when the last sweep ended
-	sweep    *state.Cursor
-	maySweep bool
-
 	tileBuf, logBuf []byte
 }
 
@@ -77,28 +68,22 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 	live := v.live
 	task := &viewTask{
 		task: t, layout: live.layout, codec: newRowCodec(live.layout), compactor: newCompactor(live.layout),
-		horizon: live.saved.Clock.Horizon, wallClock: t.Run.Now(), swept: live.saved.Swept, maySweep: true,
+		horizon: live.saved.Clock.Horizon, wallClock: t.Run.Now(),
 	}
-	if task.rows = engine.NewTableWith[row](t, rowsTable, task.codec); task.rows == nil {
-		return nil, errors.New("no state") // The task has failed with the cause.
+	rows, err := state.NewTableWith[row](t.Store, t.StateName(rowsTable), task.codec)
+	if err != nil {
+		return nil, err
 	}
+	task.rows = rows
 	task.rows.Prefetches(task.codec.needs)
 	t.Keep(stageID(v.name), func() ([]byte, error) {
-		return json.Marshal(savedView{task.layout, task.clock(), task.swept})
+		return json.Marshal(savedView{task.layout, task.clock()})
 	})
+	if retention := live.layout.retention(); retention > 0 {
+		engine.Sweep(t, rowsTable, rows, retention, func() int64 { return task.clock().Horizon }, task.expire)
+	}
 	t.OnBatch(func() error {
 		task.wallClock = t.Run.Now()
-		if task.sweepSome() {
-			t.Wake()
-		}
-		return nil
-	})
-	t.OnBarrier(func() error {
-		// Runs on files may all be too short to finish a sweep on the side.
-		for t.Stopped() && t.Run.InputEnded && !t.Failed() && task.sweepSome() {
-			t.Store.Settle()
-		}
-		task.maySweep = true
 		return nil
 	})
 	live.tasks = append(live.tasks, task)
@@ -137,11 +122,6 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	t := v.task
 	return func(event T) error {
 		at := t.Meta.Time
-		if v.advance(); at < v.horizon && !v.layout.covers(at, v.horizon) {
-			t.SetAside(engine.Late, fmt.Errorf("its time, %s, is before every window of the view at the watermark, %s",
-				engine.FormatTime(at), engine.FormatTime(v.horizon)), event)
-			return nil
-		}
 		r := v.rows.Update(t.Key)
 		if r.open == nil {
 			if r.open = reflect.New(v.codec.openType).UnsafePointer(); r.log == nil {
@@ -163,27 +143,11 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	}
 }
 
-// sweepSome deletes some of the keys whose events have all left every window, and
-// reports whether it has more to look at. A pass over all keys each time that the
-// horizon has moved by an eighth of the longest window costs far less than timers.
-func (v *viewTask) sweepSome() (more bool) {
-	v.advance()
-	if retention := v.layout.retention(); v.sweep == nil {
-		// Only a checkpoint brings the disk, which a sweep reads, up to date.
-		if retention == 0 || !v.maySweep || v.horizon == engine.MinTime || v.horizon-retention/8 <= v.swept {
-			return false
+// expire deletes a row whose events have all left every window.
+func (v *viewTask) expire(key state.Key, r *row) {
+	if v.layout.expired(r.newest, v.horizon) {
+		if v.rows.Delete(key); v.outbox != nil {
+			v.outbox.add(key)
 		}
-		v.sweep, v.maySweep = new(state.Cursor), false
 	}
-	done := v.rows.Scan(v.sweep, 256, func(key state.Key, r *row) {
-		if r.newest < v.horizon && !v.layout.covers(r.newest, v.horizon) {
-			if v.rows.Delete(key); v.outbox != nil {
-				v.outbox.add(key)
-			}
-		}
-	})
-	if done {
-		v.sweep, v.swept = nil, v.horizon
-	}
-	return !done
 }

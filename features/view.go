@@ -38,7 +38,11 @@ type input[T any] struct {
 // The key's column is called name + "_id", and those of a composite key are called
 // after its fields, unless keyColumns says otherwise.
 func NewView[K, T any](name string, events streaming.Keyed[K, T], keyColumns ...string) *View[T] {
-	keyed := engine.Keyed[K, T](events)
+	return newView(name, engine.Keyed[K, T](events), keyColumns, func(_ *engine.Task, count func(T) error) func(T) error { return count })
+}
+
+// newView adds a view of events that adapt makes from the stream's records.
+func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []string, adapt func(*engine.Task, func(T) error) func(In) error) *View[T] {
 	job := keyed.Stream().Job()
 	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: &input[T]{}}
 	v.inputs = &[]*input[T]{v.input}
@@ -51,11 +55,18 @@ func NewView[K, T any](name string, events streaming.Keyed[K, T], keyColumns ...
 			}
 		}
 	}
-	var edge *engine.Edge[T]
+	var edge *engine.Edge[In]
 	edge = keyed.Connect(keyed.NewStage(stageID(name), func(t *engine.Task) error {
 		task, err := v.view.newTask(t)
 		if err == nil {
-			edge.Handle(t, counter(task, *v.inputs))
+			count := adapt(t, counter(task, *v.inputs))
+			edge.Handle(t, func(record In) error {
+				if task.advance(); task.layout.expired(t.Meta.Time, task.horizon) {
+					t.SetAsideLate(record)
+					return nil
+				}
+				return count(record)
+			})
 		}
 		return err
 	}))
@@ -86,6 +97,7 @@ type Feature struct {
 	windows []time.Duration
 	hop     time.Duration
 	version int
+	isField bool // of a LatestView
 }
 
 // Over gives the windows. Each makes a feature, named with a suffix such as _5m,

@@ -54,8 +54,8 @@ func (c *Codec[T]) Decode(src []byte, v *T) (rest []byte, err error) {
 // A [time.Time] counts as flat.
 func (c *Codec[T]) Flat() bool { return c.plan.flat }
 
-// HeapSize estimates the bytes that *v owns beyond its own size. Slices and maps of flat
-// elements take constant time. Like [Codec.Append], it panics if *v contains itself.
+// HeapSize estimates the bytes that *v owns beyond its own size, from a sample of each
+// slice and map. Like [Codec.Append], it panics if *v contains itself.
 func (c *Codec[T]) HeapSize(v *T) int {
 	if c.plan.flat {
 		return 0

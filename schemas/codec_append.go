@@ -78,14 +78,16 @@ func (s *binStep) appendPadding(dst []byte, length int) []byte {
 func (s *binStep) appendMap(dst []byte, p unsafe.Pointer, depth int) []byte {
 	m := s.at(p)
 	dst = binAppendLength(dst, m.Len(), m.IsNil())
-	s.eachEntry(m, func(key, elem unsafe.Pointer) {
+	s.eachEntry(m, func(key, elem unsafe.Pointer) bool {
 		dst = s.elem.append(s.key.append(dst, key, depth), elem, depth)
+		return true
 	})
 	return s.appendPadding(dst, m.Len())
 }
 
-// eachEntry calls visit with the addresses of copies of each key and element of a map.
-func (s *binStep) eachEntry(m reflect.Value, visit func(key, elem unsafe.Pointer)) {
+// eachEntry calls visit with the addresses of copies of each key and element of a map,
+// until it returns false.
+func (s *binStep) eachEntry(m reflect.Value, visit func(key, elem unsafe.Pointer) bool) {
 	if m.Len() == 0 {
 		return
 	}
@@ -95,7 +97,9 @@ func (s *binStep) eachEntry(m reflect.Value, visit func(key, elem unsafe.Pointer
 	for entry := reflect.ValueOf(m.Interface()).MapRange(); entry.Next(); {
 		key.Elem().SetIterKey(entry)
 		elem.Elem().SetIterValue(entry)
-		visit(key.UnsafePointer(), elem.UnsafePointer())
+		if !visit(key.UnsafePointer(), elem.UnsafePointer()) {
+			return
+		}
 	}
 }
 

@@ -43,22 +43,33 @@ func (plan *binPlan) heapSize(base unsafe.Pointer, depth int) int {
 }
 
 func (plan *binPlan) heapSizeEach(first unsafe.Pointer, length, depth int) int {
-	size := 0
-	for i := 0; i < length && !plan.flat; i++ {
-		size += plan.heapSize(plan.index(first, i), depth)
+	if plan.flat || length == 0 {
+		return 0
 	}
-	return size
+	size, measured := 0, min(length, binSample)
+	for i := range measured {
+		size += plan.heapSize(plan.index(first, i*length/measured), depth)
+	}
+	return size * length / measured
 }
+
+// binSample is how many elements stand for a collection. State is measured after
+// each change, so a cost that grew with its size would be quadratic.
+const binSample = 16
 
 func (s *binStep) mapSize(p unsafe.Pointer, depth int) int {
 	m := s.at(p)
 	size := binTableSize(m)
-	if !s.key.flat || !s.elem.flat {
-		s.eachEntry(m, func(key, elem unsafe.Pointer) {
-			size += s.key.heapSize(key, depth) + s.elem.heapSize(elem, depth)
-		})
+	if s.key.flat && s.elem.flat || m.Len() == 0 {
+		return size
 	}
-	return size
+	owned, measured := 0, 0
+	s.eachEntry(m, func(key, elem unsafe.Pointer) bool {
+		owned += s.key.heapSize(key, depth) + s.elem.heapSize(elem, depth)
+		measured++
+		return measured < binSample
+	})
+	return size + owned*m.Len()/measured
 }
 
 // binTableSize estimates a map's own memory: a header, and slots with a control byte

@@ -155,3 +155,12 @@ func (p KeyParts) Format(src []byte) string {
 	}
 	return "(" + strings.Join(values, ", ") + ")"
 }
+
+// Types describes the encoding, as in "(int64,string)".
+func (p KeyParts) Types() string {
+	types := make([]string, len(p))
+	for i, part := range p {
+		types[i] = part.Type
+	}
+	return "(" + strings.Join(types, ",") + ")"
+}

@@ -60,7 +60,7 @@ func Open(o Options) (*DB, error) {
 		DisableWAL:         true,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		CacheSize:          max(o.Memory/8, 1<<20),
-		MemTableSize:       uint64(min(max(o.Memory/64, 256<<10), 16<<20)),
+		MemTableSize:       uint64(min(max(o.Memory/64, 256<<10), 4<<20)),
 		Logger:             logger{o.Logger},
 		EventListener: &pebble.EventListener{
 			BackgroundError: o.OnError,

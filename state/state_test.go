@@ -13,7 +13,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
 )
 
@@ -32,12 +31,10 @@ func open(t *testing.T, fs vfs.FS, dir string, memory int64, tables map[string]s
 	db, err := state.Open(state.Options{FS: fs, Dir: dir, Memory: memory, Tables: tables, Logger: slog.Default(), OnError: fail})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
-	f := fixture{db: db, store: db.NewStore(context.Background(), 0, 1, fail)}
-	codec, err := schemas.NewCodec[[]int]()
+	f := fixture{db: db, store: db.NewStore(context.Background(), 0, 1, "int", fail)}
+	f.table, err = state.NewTable[[]int](f.store, "values")
 	require.NoError(t, err)
-	f.table, err = state.NewTable[[]int](f.store, "values", codec)
-	require.NoError(t, err)
-	f.timers, err = state.NewTimers(f.store, "timers", "int")
+	f.timers, err = state.NewTimers(f.store, "timers")
 	require.NoError(t, err)
 	return f
 }
@@ -144,10 +141,8 @@ func TestStoreEqualsModel(t *testing.T) {
 
 func TestAnotherTypeIsRefusedByName(t *testing.T) {
 	f := open(t, vfs.NewMem(), "db", 1<<20, nil)
-	codec, err := schemas.NewCodec[string]()
-	require.NoError(t, err)
-	_, err = state.NewTable[string](f.db.NewStore(t.Context(), 0, 1, nil), "values", codec)
-	require.EqualError(t, err, `state "values" was stored as []int, and cannot be read as string`)
+	_, err := state.NewTable[string](f.db.NewStore(t.Context(), 0, 1, "int", nil), "values")
+	require.EqualError(t, err, `state "values" was stored as []int by int, and cannot be read as string by int`)
 }
 
 func TestEveryKeyHasOneOwnerThatFindsIt(t *testing.T) {
@@ -157,12 +152,10 @@ func TestEveryKeyHasOneOwnerThatFindsIt(t *testing.T) {
 		*f.table.Update(keyOf(n)) = []int{n}
 	}
 	require.NoError(t, f.db.Cut(t.Context(), "cut", []*state.Snapshot{f.store.Freeze()}))
-	codec, err := schemas.NewCodec[[]int]()
-	require.NoError(t, err)
 	for _, tasks := range []int{1, 3, 7, 100, state.Groups} {
 		found := 0
 		for task := range tasks {
-			table, err := state.NewTable[[]int](f.db.NewStore(t.Context(), task, tasks, nil), "values", codec)
+			table, err := state.NewTable[[]int](f.db.NewStore(t.Context(), task, tasks, "int", nil), "values")
 			require.NoError(t, err)
 			table.Scan(new(state.Cursor), keys, func(key state.Key, _ *[]int) {
 				require.Equal(t, task, key.Owner(tasks))

@@ -13,6 +13,7 @@ type Store struct {
 	db       *DB
 	ctx      context.Context
 	from, to int // key groups
+	keyType  string
 	fail     func(error)
 
 	parts    []part
@@ -31,12 +32,12 @@ type part interface {
 	thaw()
 }
 
-// NewStore returns the store of one of so many tasks. It stops waiting for
-// anything when ctx ends.
-func (db *DB) NewStore(ctx context.Context, task, tasks int, fail func(error)) *Store {
+// NewStore returns the store of one of so many tasks. It refuses tables that were
+// stored with another key type, and stops waiting for anything when ctx ends.
+func (db *DB) NewStore(ctx context.Context, task, tasks int, keyType string, fail func(error)) *Store {
 	db.stores++
 	return &Store{
-		db: db, ctx: ctx, fail: fail, names: map[string]bool{},
+		db: db, ctx: ctx, keyType: keyType, fail: fail, names: map[string]bool{},
 		from: firstGroup(task, tasks), to: firstGroup(task+1, tasks),
 	}
 }

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"unsafe"
+
+	"github.com/featurepipe/featurepipe/schemas"
 )
 
-// A Codec stores values of one type. Package schemas makes one for any Go type.
+// A Codec stores values of one type, as a schemas.Codec does.
 type Codec[V any] interface {
 	// Append may run on another goroutine than the table's.
 	Append(dst []byte, value *V) []byte
@@ -21,15 +23,13 @@ type Codec[V any] interface {
 // A Table maps keys to values. The pointers that it returns are valid until the
 // key is deleted or the store settles or freezes.
 type Table[V any] struct {
-	// Indirect says that the table's keys are not those of the task's records,
-	// which makes prefetching useless.
-	Indirect bool
-
 	store *Store
 	name  string
 	id    uint16
 	codec Codec[V]
 	flat  bool
+	// indirect keys are not those of the task's records, so prefetching is useless.
+	indirect bool
 
 	index    index[V]
 	complete bool // the cache holds every value, so a miss needs no read
@@ -46,7 +46,16 @@ type Table[V any] struct {
 }
 
 // NewTable opens a table, whose name is unique in the store and stable across runs.
-func NewTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
+func NewTable[V any](s *Store, name string) (*Table[V], error) {
+	codec, err := schemas.NewCodec[V]()
+	if err != nil {
+		return nil, fmt.Errorf("state %q: %w", name, err)
+	}
+	return NewTableWith[V](s, name, codec)
+}
+
+// NewTableWith is [NewTable] for values with a codec of their own.
+func NewTableWith[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
 	t, err := newTable(s, name, codec)
 	if err == nil {
 		s.parts = append(s.parts, t)
@@ -55,7 +64,7 @@ func NewTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
 }
 
 func newTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
-	id, empty, err := s.claim(name, codec.Type())
+	id, empty, err := s.claim(name, codec.Type()+" by "+s.keyType)
 	if err != nil {
 		return nil, err
 	}
@@ -157,6 +166,16 @@ func (t *Table[V]) Scan(cursor *Cursor, limit int, visit func(Key, *V)) (done bo
 		return true
 	}))
 	return cursor.next == nil
+}
+
+// ScanChanged is [Table.Scan] for all the keys that changed since the last barrier.
+func (t *Table[V]) ScanChanged(visit func(Key, *V)) {
+	// Deleting a key moves the last one, which was visited, into its place.
+	for i := len(t.dirty) - 1; i >= 0; i-- {
+		if e := t.dirty[i].entry; e.present {
+			visit(GroupedKey(e.key), &e.value)
+		}
+	}
 }
 
 // Unwritten visits, at least once, each key whose last change is not on disk yet.
@@ -267,7 +286,7 @@ func (t *Table[V]) measure() int64 {
 
 func (t *Table[V]) prefetch(hashes []uint64) {
 	const fitsInCache = 2048
-	if t.Indirect || t.index.count < fitsInCache {
+	if t.indirect || t.index.count < fitsInCache {
 		return
 	}
 	sum, mask := uint64(0), uint64(len(t.index.slots)-1)

@@ -4,31 +4,24 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
-	"slices"
 )
 
 // Never is the time of the next timer when there is none.
 const Never = math.MaxInt64
 
 // Timers is a set of (time, key) pairs that may outgrow memory. They are stored as
-// the keys of a table, time first, and the earliest are also kept in a heap.
+// the keys of a table, time first, and the earliest are also kept in a queue.
 type Timers struct {
 	table *Table[struct{}]
-	heap  []timer
-	// Exactly the timers below limit are in the heap. Nil is no limit.
+	queue timerQueue
+	// Exactly the timers below limit are in the queue. Nil is no limit.
 	limit        []byte
 	name, popped []byte
 }
 
-// A timer in the heap is stale if its entry is no longer present.
-type timer struct {
-	time  int64
-	entry *entry[struct{}]
-}
-
-// NewTimers opens a set of timers. The key type only serves to refuse another.
-func NewTimers(s *Store, name, keyType string) (*Timers, error) {
-	table, err := newTable(s, name, noValue("timers by "+keyType))
+// NewTimers opens a set of timers.
+func NewTimers(s *Store, name string) (*Timers, error) {
+	table, err := newTable(s, name, noValue{})
 	if err != nil {
 		return nil, err
 	}
@@ -42,30 +35,30 @@ func NewTimers(s *Store, name, keyType string) (*Timers, error) {
 
 // Add sets a timer, unless the same one is set already.
 func (t *Timers) Add(time int64, key Key) {
-	name, inHeap := t.locate(time, key)
+	name, queued := t.locate(time, key)
 	e := t.table.find(name)
 	if e == nil {
-		e = t.table.add(name, !inHeap)
+		e = t.table.add(name, !queued)
 	} else if e.present {
 		return
 	}
 	e.present = true
 	t.table.change(e)
-	if inHeap {
-		t.push(timer{time, e})
+	if queued {
+		t.queue.push(timer{time, e})
 	}
 }
 
 // Remove cancels a timer, if it is set.
 func (t *Timers) Remove(time int64, key Key) {
-	name, inHeap := t.locate(time, key)
-	t.table.delete(name, !inHeap)
+	name, queued := t.locate(time, key)
+	t.table.delete(name, !queued)
 }
 
 // Next returns a time before which no timer is set.
 func (t *Timers) Next() int64 {
-	if len(t.heap) > 0 {
-		return t.heap[0].time
+	if t.queue.len() > 0 {
+		return t.queue.first().time
 	} else if t.limit != nil {
 		return readTime(t.limit)
 	}
@@ -75,11 +68,11 @@ func (t *Timers) Next() int64 {
 // Pop removes the earliest timer, if it is set for upTo or before. The key is
 // valid until the next Pop.
 func (t *Timers) Pop(upTo int64) (time int64, key Key, ok bool) {
-	for t.Next() <= upTo && (len(t.heap) > 0 || t.limit != nil && t.load()) {
-		if len(t.heap) == 0 || t.heap[0].time > upTo {
+	for t.Next() <= upTo && (t.queue.len() > 0 || t.limit != nil && t.load()) {
+		if t.queue.len() == 0 || t.queue.first().time > upTo {
 			break
 		}
-		if first := t.pop(); first.entry.present {
+		if first := t.queue.pop(); first.entry.present {
 			name := first.entry.key
 			t.table.delete(GroupedKey(name), false)
 			t.popped = append(append(t.popped[:0], name[0]), name[1+8:]...)
@@ -91,18 +84,18 @@ func (t *Timers) Pop(upTo int64) (time int64, key Key, ok bool) {
 
 // Empty reports whether no timer is known to be set.
 func (t *Timers) Empty() bool {
-	for len(t.heap) > 0 && !t.heap[0].entry.present {
-		t.pop()
+	for t.queue.len() > 0 && !t.queue.first().entry.present {
+		t.queue.pop()
 	}
 	return t.Next() == Never
 }
 
-func (t *Timers) locate(time int64, key Key) (name Key, inHeap bool) {
+func (t *Timers) locate(time int64, key Key) (name Key, queued bool) {
 	t.name = append(appendTime(append(t.name[:0], key.Bytes[0]), time), key.Encoding()...)
 	return GroupedKey(t.name), t.limit == nil || bytes.Compare(t.name[1:], t.limit) < 0
 }
 
-// load refills the empty heap from disk, and reports false if it could not.
+// load refills the empty queue from disk, and reports false if it could not.
 func (t *Timers) load() bool {
 	table, store := t.table, t.table.store
 	if !store.awaitCut() {
@@ -134,7 +127,7 @@ func (t *Timers) load() bool {
 		if t.limit == nil || bytes.Compare(name[1:], t.limit) < 0 {
 			e := table.add(GroupedKey(name), true)
 			e.present = true
-			t.push(timer{readTime(name[1:]), e})
+			t.queue.push(timer{readTime(name[1:]), e})
 		}
 	}
 	return true
@@ -144,55 +137,21 @@ func (t *Timers) load() bool {
 func (t *Timers) evict() {
 	if t.table.index.count > 0 && t.measure() > t.table.store.size/8 {
 		t.limit = appendTime(nil, t.Next())
-		t.heap = nil
+		t.queue = timerQueue{}
 		t.table.evictOlder(0)
 	}
 }
 
 func (t *Timers) measure() int64 {
-	if len(t.heap) > 2*t.table.index.count+1024 { // mostly cancelled
-		t.heap = slices.DeleteFunc(t.heap, func(x timer) bool { return !x.entry.present })
-		for i := len(t.heap)/2 - 1; i >= 0; i-- {
-			t.sink(i)
-		}
+	if t.queue.len() > 2*t.table.index.count+1024 { // mostly cancelled
+		t.queue.dropStale()
 	}
-	return t.table.size + int64(len(t.heap))*32
+	return t.table.size + int64(t.queue.len())*32
 }
 
 func (t *Timers) prefetch([]uint64) {}
 func (t *Timers) freeze() changes   { return t.table.freeze() }
 func (t *Timers) thaw()             { t.table.thaw() }
-
-// The heap is written out because container/heap would allocate for each timer.
-
-func (t *Timers) push(x timer) {
-	t.heap = append(t.heap, x)
-	i := len(t.heap) - 1
-	for ; i > 0 && t.heap[(i-1)/2].time > x.time; i = (i - 1) / 2 {
-		t.heap[i] = t.heap[(i-1)/2]
-	}
-	t.heap[i] = x
-}
-
-func (t *Timers) pop() timer {
-	first, last := t.heap[0], len(t.heap)-1
-	t.heap[0], t.heap[last] = t.heap[last], timer{}
-	t.heap = t.heap[:last]
-	t.sink(0)
-	return first
-}
-
-func (t *Timers) sink(i int) {
-	for child := 2*i + 1; child < len(t.heap); i, child = child, 2*child+1 {
-		if child+1 < len(t.heap) && t.heap[child+1].time < t.heap[child].time {
-			child++
-		}
-		if t.heap[i].time <= t.heap[child].time {
-			return
-		}
-		t.heap[i], t.heap[child] = t.heap[child], t.heap[i]
-	}
-}
 
 // appendTime writes a time so that the order of bytes is the order of times.
 func appendTime(dst []byte, time int64) []byte {
@@ -202,10 +161,10 @@ func appendTime(dst []byte, time int64) []byte {
 func readTime(src []byte) int64 { return int64(binary.BigEndian.Uint64(src) ^ 1<<63) }
 
 // noValue is the codec of a table that has only keys.
-type noValue string
+type noValue struct{}
 
 func (noValue) Append(dst []byte, _ *struct{}) []byte          { return dst }
 func (noValue) Decode(src []byte, _ *struct{}) ([]byte, error) { return src, nil }
 func (noValue) Flat() bool                                     { return true }
 func (noValue) HeapSize(*struct{}) int                         { return 0 }
-func (n noValue) Type() string                                 { return string(n) }
+func (noValue) Type() string                                   { return "timers" }

@@ -30,6 +30,12 @@ func From[T any](job *Job, id string, source connector.Source[T], eventTime func
 	return DataStream[T](engine.From(job.engine(), id, source, engine.Timing[T]{EventTime: eventTime, Disorder: disorder}))
 }
 
+// FromArrivals reads a source in ingestion time: a record's time is that at which it
+// reached Kafka, or else the job, and the watermark follows the clock.
+func FromArrivals[T any](job *Job, id string, source connector.Source[T]) DataStream[T] {
+	return DataStream[T](engine.From(job.engine(), id, source, engine.Timing[T]{}))
+}
+
 // To writes the stream to a sink.
 func (s DataStream[T]) To(id string, sink connector.Sink[T]) { engine.To(s.engine(), id, sink) }
 

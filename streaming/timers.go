@@ -27,7 +27,7 @@ type Timers struct {
 
 // Timers declares a set of timers. Fire runs with the timer's key as the current one.
 func (op *Op[K, Out]) Timers(name string, domain TimeDomain, fire func(at time.Time) error) *Timers {
-	return &Timers{op.task, op.task.NewTimers(name, engine.Domain(domain), func(at int64) error { return fire(toTime(at)) })}
+	return &Timers{op.task, op.task.NewTimers(name, engine.Domain(domain), func(at int64) error { return fire(engine.ToTime(at)) })}
 }
 
 // Add sets a timer for the current key. The same time set twice fires once.

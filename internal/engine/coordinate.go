@@ -20,7 +20,7 @@ func (r *Run) coordinate(stop context.Context) error {
 	if r.Restored.ID == 0 && r.Job.unbounded {
 		due.Reset(0) // A start at "latest" must not move with a crash.
 	}
-	for reading := len(r.sources); reading > 0; {
+	for reading := max(len(r.sources), 1); reading > 0; { // Manual sources never end.
 		var outcome chan<- error
 		select {
 		case <-r.ctx.Done():

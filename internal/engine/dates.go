@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -20,9 +19,6 @@ const (
 	unbelievable = 180 * day
 )
 
-// FormatTime shows a time in a message.
-func FormatTime(millis int64) string { return time.UnixMilli(millis).UTC().Format(time.RFC3339Nano) }
-
 // stamp gives the current record its time, or sets it aside and returns false.
 func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 	if s.timing.EventTime == nil {
@@ -31,7 +27,9 @@ func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 	}
 	at := s.timing.EventTime(record.Value)
 	s.Meta.Time = at.UnixMilli()
-	if at.IsZero() {
+	if at.IsZero() && s.timing.Table {
+		s.Meta.Time = s.Meta.Arrival
+	} else if at.IsZero() {
 		s.SetAside(Bad, errors.New("it has no event time"), record.Value)
 		return false
 	} else if s.Meta.Time-s.Meta.Arrival > s.Run.MaxFuture.Milliseconds() {
@@ -43,7 +41,7 @@ func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 
 // canStray is false for a head whose time is near that of its arrival, which vouches for it.
 func (s *sourceTask[T]) canStray(sp *split[T]) bool {
-	return s.timing.EventTime != nil && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
+	return s.timing.EventTime != nil && !s.timing.Table && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
 }
 
 // hasWitnesses reports whether the head can be judged now. If not, it asks for more records.

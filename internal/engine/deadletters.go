@@ -49,11 +49,25 @@ func (t *Task) SetAside(cause Cause, reason error, value any) {
 	t.setAside(cause, reason, record)
 }
 
+// SetAsideLate is [Task.SetAside] for a record that the watermark has left behind.
+func (t *Task) SetAsideLate(value any) {
+	t.SetAside(Late, fmt.Errorf("its time, %s, is too far behind the watermark, %s", FormatTime(t.Meta.Time), FormatTime(t.Progress.Watermark)), value)
+}
+
+// LateOutput returns what takes an operator's late records: its side output if it
+// has one, and else the dead letters.
+func LateOutput[T any](t *Task, side *Stream[T]) func(T) {
+	if side != nil {
+		return side.Link(t)
+	}
+	return func(record T) { t.SetAsideLate(record) }
+}
+
 func (t *Task) setAside(cause Cause, reason error, record []byte) {
 	split := t.Run.splitName(t.Meta.Split)
 	l := letter{
 		Cause: cause, Error: reason.Error(), Operator: t.operators[t.operator],
-		Source: split.source, Split: split.name, Offset: t.Meta.Offset, Arrival: time.UnixMilli(t.Meta.Arrival).UTC(),
+		Source: split.source, Split: split.name, Offset: t.Meta.Offset, Arrival: ToTime(t.Meta.Arrival),
 	}
 	if utf8.Valid(record) {
 		l.Record = string(record)

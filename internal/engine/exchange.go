@@ -33,9 +33,10 @@ type head struct {
 // A link joins one sender to one receiver. Its few batches go round and round:
 // a sender that has none waits, and that is all there is to backpressure.
 type link struct {
-	edge     any
-	receiver *Task
-	spare    chan *batch
+	edge             any
+	sender, receiver *Task
+	passive          bool
+	spare            chan *batch
 
 	// The receiver's side.
 	handle   func(*batch)
@@ -73,6 +74,11 @@ func (o *output) open() *batch {
 func (o *output) progress() Progress {
 	progress := o.task.Progress
 	progress.Watermark = o.task.sent
+	for _, hold := range o.task.holds {
+		if *hold != MaxTime {
+			progress.Idle, progress.CaughtUp = false, false
+		}
+	}
 	return progress
 }
 
@@ -102,8 +108,26 @@ const (
 // receivers for each record, and gives its key if the receivers are keyed.
 type Router[T any] func(sender *Task, receivers int) func(T) (target int, key state.Key)
 
+// RoundRobin is the [Router] that spreads records evenly.
+func RoundRobin[T any](sender *Task, receivers int) func(T) (int, state.Key) {
+	next := sender.Index
+	return func(T) (int, state.Key) {
+		next = (next + 1) % receivers
+		return next, state.Key{}
+	}
+}
+
+// Broadcast is the [Router] that sends each record to every task.
+func Broadcast[T any](*Task, int) func(T) (int, state.Key) {
+	return func(T) (int, state.Key) { return Everywhere, state.Key{} }
+}
+
 // An Edge carries a stream to the tasks of a stage.
 type Edge[T any] struct {
+	// A Passive edge only informs the stage, as a table does. It can hold the
+	// watermark back, but never moves it.
+	Passive bool
+
 	// codec is how records would cross a disk or a network. In one process, it
 	// only weighs them.
 	codec *schemas.Codec[T]
@@ -118,7 +142,7 @@ func Connect[T any](from Stream[T], to *Stage, router Router[T]) *Edge[T] {
 	if from.Job() != to.job {
 		to.job.Mistake("the input of %q belongs to another job", to.id)
 	}
-	edge := &Edge[T]{codec}
+	edge := &Edge[T]{codec: codec}
 	from.Consume(func(t *Task) func(T) { return edge.sender(t, t.Run.tasks[to], router) })
 	return edge
 }
@@ -128,7 +152,7 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
 	for _, receiver := range receivers {
 		l := &link{
-			edge: e, receiver: receiver, spare: make(chan *batch, batchesPerLink),
+			edge: e, sender: t, receiver: receiver, passive: e.Passive, spare: make(chan *batch, batchesPerLink),
 			pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
 		}
 		for range batchesPerLink {

@@ -54,6 +54,9 @@ func (j *Job) Reserve(id string) {
 	j.ids[id] = true
 }
 
+// NewID returns an id for a stage that has no state, so that users need not name it.
+func (j *Job) NewID(kind string) string { return fmt.Sprintf("%s %d", kind, len(j.stages)) }
+
 // Check returns the mistakes in the job's definition.
 func (j *Job) Check() error {
 	err := errors.Join(j.mistakes...)

@@ -1,8 +1,7 @@
 package engine
 
 import (
-	"fmt"
-	"strings"
+	"cmp"
 
 	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
@@ -47,25 +46,31 @@ func (k Keyed[K, T]) Parts() schemas.KeyParts {
 	return k.codec.Parts()
 }
 
-// Connect sends each record to the task that owns its key. One with a null key is
-// only counted.
-func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] {
-	return Connect(k.stream, to, func(t *Task, receivers int) func(T) (int, state.Key) {
-		operator, buf := t.NewOperator(k.name), make([]byte, 1, 64)
-		return func(value T) (int, state.Key) {
-			t.Enter(operator)
-			encoded, ok := k.codec.Append(buf[:1], k.key(value))
-			if !ok {
-				t.counts.NullKeys++
-				return Nowhere, state.Key{}
-			}
-			if cap(encoded) > cap(buf) {
-				buf = encoded
-			}
-			key := state.NewKey(encoded)
-			return key.Owner(receivers), key
+// Connect sends each record to the task that owns its key.
+func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] { return Connect(k.stream, to, k.Router) }
+
+// Router is the [Router] by key. It counts the records whose key is null, and sends them nowhere.
+func (k Keyed[K, T]) Router(t *Task, receivers int) func(T) (int, state.Key) {
+	operator, buf := t.NewOperator(k.name), make([]byte, 1, 64)
+	return func(value T) (int, state.Key) {
+		t.Enter(operator)
+		encoded, ok := k.codec.Append(buf[:1], k.key(value))
+		if !ok {
+			t.counts.NullKeys++
+			return Nowhere, state.Key{}
 		}
-	})
+		if cap(encoded) > cap(buf) {
+			buf = encoded
+		}
+		key := state.NewKey(encoded)
+		return key.Owner(receivers), key
+	}
+}
+
+// With keys another stream of the same records in the same way.
+func (k Keyed[K, T]) With(s Stream[T]) Keyed[K, T] {
+	k.stream = s
+	return k
 }
 
 // CurrentKey is [Task.Key] for user code, which may ask when there is none.
@@ -76,35 +81,26 @@ func (t *Task) CurrentKey() state.Key {
 	return t.Key
 }
 
+// StateName makes the name of an operator's state unique in the job.
+func (t *Task) StateName(name string) string { return t.stage.id + "/" + name }
+
 // NewTable opens a table of a keyed task. A mistake fails the task, and gives nil.
 func NewTable[V any](t *Task, name string) *state.Table[V] {
-	codec, err := schemas.NewCodec[V]()
-	if err != nil {
-		t.Fail(fmt.Errorf("state %q: %w", name, err))
-		return nil
-	}
-	return NewTableWith[V](t, name, codec)
-}
-
-// NewTableWith is [NewTable] for values with a codec of their own.
-func NewTableWith[V any](t *Task, name string, codec state.Codec[V]) *state.Table[V] {
-	table, err := state.NewTable(t.Store, t.stage.id+"/"+name, keyedCodec[V]{codec, t.keyType()})
+	table, err := state.NewTable[V](t.Store, t.StateName(name))
 	t.Fail(err)
 	return table
 }
 
-// keyedCodec makes a change of the key's type a change of the table's.
-type keyedCodec[V any] struct {
-	state.Codec[V]
-	keyType string
+// NewSorted is [NewTable] for a collection under each key.
+func NewSorted[R cmp.Ordered, V any](t *Task, name string) *state.Sorted[R, V] {
+	sorted, err := state.NewSorted[R, V](t.Store, t.StateName(name))
+	t.Fail(err)
+	return sorted
 }
 
-func (c keyedCodec[V]) Type() string { return c.Codec.Type() + " by " + c.keyType }
-
-func (t *Task) keyType() string {
-	var types []string
-	for _, part := range t.stage.options.Key {
-		types = append(types, part.Type)
-	}
-	return "(" + strings.Join(types, ",") + ")"
+// DecodeKey returns the task's current key.
+func DecodeKey[K any](t *Task, codec *schemas.KeyCodec[K]) K {
+	key, err := codec.Decode(t.CurrentKey().Encoding())
+	t.Fail(err)
+	return key
 }

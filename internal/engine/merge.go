@@ -97,12 +97,16 @@ func (s *sourceTask[T]) survey() {
 		}
 		backlogged := !sp.caughtUp || len(sp.queue) > 0
 		s.blocked = s.blocked || backlogged && (bounded || time.Since(sp.waitingSince) < patience)
-		if backlogged || now-sp.quietSince < s.Run.IdleTimeout.Milliseconds() {
+		if backlogged || s.timing.EventTime != nil && now-sp.quietSince < s.idleTimeout.Milliseconds() {
 			s.floor, active = min(s.floor, sp.newest), true
 		}
 		return false
 	})
 	s.Progress.Idle = !active && len(s.ready) == 0
+	if s.Progress.Idle && s.timing.EventTime == nil && len(s.waiting) > 0 {
+		s.Progress.Idle = false
+		s.observe(now) // Whatever arrives next will be later.
+	}
 	s.updateWatermark()
 }
 
@@ -111,7 +115,7 @@ func (s *sourceTask[T]) updateWatermark() {
 	if len(s.ready) > 0 {
 		newest = min(newest, s.ready[0].frontier())
 	}
-	if newest != MinTime {
+	if newest != MinTime && !s.loading() {
 		s.advance(newest - s.lag)
 	}
 }
@@ -124,7 +128,7 @@ func (s *sourceTask[T]) emitSome() {
 		s.Meta = sp.head
 		if at := sp.head.Time; at-farAhead <= s.Progress.Newest || !s.setAsideIfStray(sp) {
 			sp.newest = max(sp.newest, at)
-			s.Progress.Newest, s.Progress.Oldest = max(s.Progress.Newest, at), min(s.Progress.Oldest, at)
+			s.observe(at)
 			s.emit(sp.queue[0].Records[sp.at].Value)
 			s.Enter(s.self)
 		}

@@ -93,8 +93,10 @@ func (t *Task) process(b *batch) {
 		return
 	}
 	l, start := b.link, time.Now()
-	t.Progress.Oldest = min(t.Progress.Oldest, b.progress.Oldest)
-	t.Progress.Newest = max(t.Progress.Newest, b.progress.Newest)
+	if !l.passive {
+		t.Progress.Oldest = min(t.Progress.Oldest, b.progress.Oldest)
+		t.Progress.Newest = max(t.Progress.Newest, b.progress.Newest)
+	}
 	if len(b.heads) > 0 {
 		l.progress.Idle = false
 		l.handle(b)
@@ -122,15 +124,17 @@ func (t *Task) raise(l *link, watermark int64) {
 func (t *Task) inputWatermark() int64 {
 	least, greatest, active := MaxTime, MinTime, false
 	for _, in := range t.inputs {
-		greatest = max(greatest, in.progress.Watermark)
+		if !in.passive {
+			greatest, active = max(greatest, in.progress.Watermark), active || !in.progress.Idle
+		}
 		if !in.progress.Idle {
-			least, active = min(least, in.progress.Watermark), true
+			least = min(least, in.progress.Watermark)
 		}
 	}
 	if active {
 		return least
 	}
-	return greatest
+	return min(least, greatest)
 }
 
 func (t *Task) combineInputs() {

@@ -149,7 +149,9 @@ func (r *Run) start() error {
 			return err
 		}
 	}
-	r.uncommitted = r.Restored.Commits
+	if r.Replaying { // A clean stop had committed them, perhaps longer ago than a sink remembers.
+		r.uncommitted = r.Restored.Commits
+	}
 	if err := r.commit(); err != nil {
 		return err
 	}
@@ -222,7 +224,7 @@ func (r *Run) build() error {
 			}
 			t.loop = t.receive
 			if stage.options.Keyed {
-				t.Store = r.db.NewStore(r.ctx, index, count, t.Fail)
+				t.Store = r.db.NewStore(r.ctx, index, count, stage.options.Key.Types(), t.Fail)
 			}
 			r.tasks[stage], r.all = append(r.tasks[stage], t), append(r.all, t)
 		}
@@ -247,6 +249,7 @@ func (r *Run) build() error {
 			l.handle = t.handlers[l.edge]
 		}
 	}
+	r.alignSources()
 	return nil
 }
 

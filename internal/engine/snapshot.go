@@ -65,7 +65,7 @@ func (t *Task) keepProgress() {
 		t.Progress.Oldest = min(t.Progress.Oldest, progress.Oldest)
 		t.Progress.Newest = max(t.Progress.Newest, progress.Newest)
 	}
-	t.sent = t.Progress.Watermark
+	t.fired, t.sent = t.Progress.Watermark, t.Progress.Watermark
 }
 
 // pass takes the task's part of a checkpoint, and sends the barrier on.

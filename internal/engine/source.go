@@ -25,6 +25,10 @@ type Timing[T any] struct {
 	EventTime func(T) time.Time
 	// Disorder is how far the watermark trails the newest record.
 	Disorder time.Duration
+	// Table is for the log of a table, whose rows come in any order of time and whose
+	// changes are rare. It has no watermark until it is loaded, and is soon idle. A
+	// record with no time of its own takes that of its arrival.
+	Table bool
 }
 
 // From adds a source. It runs as one task, which merges splits that are read and
@@ -38,7 +42,11 @@ func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T])
 			lag: timing.Disorder.Milliseconds() + 1, pace: newPace(t.Run.BatchSize),
 			arrivals: make(chan arrival[T], 64), saved: map[string]splitState{},
 		}
-		t.control, t.loop = make(chan barrier, 1), s.read
+		if s.idleTimeout = t.Run.IdleTimeout; timing.Table {
+			s.idleTimeout = min(s.idleTimeout, time.Second)
+		}
+		t.control, t.loop, t.alignment = make(chan barrier, 1), s.read, &alignment{task: t}
+		t.alignment.reached.Store(MinTime)
 		t.Run.sources = append(t.Run.sources, s)
 		for _, part := range t.Keep(id, s.save) {
 			if err := json.Unmarshal(part, &s.saved); err != nil {
@@ -59,6 +67,8 @@ type sourceTask[T any] struct {
 	emit   func(T)
 	lag    int64
 	pace   pace
+
+	idleTimeout time.Duration
 
 	arrivals   chan arrival[T]
 	discovered bool // all splits are
@@ -164,7 +174,7 @@ func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connecto
 // read is the task's loop.
 func (s *sourceTask[T]) read() {
 	// The ticks notice idleness, and the end of patience with a slow split.
-	tick := time.NewTicker(min(max(s.Run.IdleTimeout/4, time.Millisecond), patience/4))
+	tick := time.NewTicker(min(max(s.idleTimeout/4, time.Millisecond), 200*time.Millisecond))
 	defer tick.Stop()
 	immediately := make(chan time.Time)
 	close(immediately)
@@ -198,12 +208,12 @@ func (s *sourceTask[T]) work(news *arrival[T], b barrier) {
 	}
 	if !s.stopped {
 		s.survey()
-		if b.id == 0 {
+		if b.id == 0 && !s.paused() {
 			s.emitSome()
 		}
 		s.reportProgress()
 	}
-	s.reading = s.canEmit() && !s.stopped
+	s.reading = s.canEmit() && !s.stopped && !s.paused()
 	s.settle()
 	if b.drain {
 		s.advance(MaxTime)
@@ -229,12 +239,25 @@ func (s *sourceTask[T]) accept(a arrival[T]) {
 	}
 }
 
+func (s *sourceTask[T]) loading() bool { return s.timing.Table && !s.Progress.CaughtUp }
+
+func (s *sourceTask[T]) paused() bool { return !s.loading() && s.alignment.ahead(s.Progress.Newest) }
+
 func (s *sourceTask[T]) reportProgress() {
 	if !s.Progress.CaughtUp {
 		s.Progress.CaughtUp = true
 		for _, sp := range s.splits {
 			s.Progress.CaughtUp = s.Progress.CaughtUp && (sp.position.Offset >= sp.backlog || sp.exhausted())
 		}
+		s.updateWatermark()
+	}
+	switch {
+	case len(s.ready) == 0 && !s.blocked:
+		s.alignment.report(MaxTime)
+	case s.loading():
+		s.alignment.report(MinTime)
+	default:
+		s.alignment.report(s.Progress.Newest)
 	}
 	if s.discovered && len(s.ready)+len(s.waiting) == 0 && !s.finished {
 		s.finished = true

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -12,12 +11,6 @@ import (
 
 	"github.com/featurepipe/featurepipe/checkpoint"
 	"github.com/featurepipe/featurepipe/state"
-)
-
-// Times are epoch milliseconds, between these two.
-const (
-	MinTime int64 = math.MinInt64
-	MaxTime int64 = math.MaxInt64
 )
 
 // Meta travels with a record, and with everything derived from it.
@@ -55,9 +48,11 @@ type Task struct {
 	Key  state.Key
 
 	Progress Progress
-	// sent is the watermark that outputs carry. It follows Progress.Watermark once
-	// the timers that this made due have fired.
-	sent int64
+	// fired follows Progress.Watermark once the timers that this made due have fired,
+	// and sent, which outputs carry, follows that as far as the holds allow.
+	fired, sent int64
+	holds       []*int64
+	watchers    []func(watermark int64)
 
 	stage     *Stage
 	operators []string
@@ -69,13 +64,14 @@ type Task struct {
 	flushed   time.Time
 
 	// A source's task has a control channel; any other has an inbox.
-	control  chan barrier
-	inbox    chan *batch
-	inputs   []*link
-	handlers map[any]func(*batch)
-	wake     chan struct{}
-	reading  bool // a source has a record at hand
-	loop     func()
+	control   chan barrier
+	inbox     chan *batch
+	inputs    []*link
+	handlers  map[any]func(*batch)
+	wake      chan struct{}
+	alignment *alignment
+	reading   bool // a source has a record at hand
+	loop      func()
 
 	checkpoint int64 // the one that will cover the current record
 	stopped    bool  // past a barrier after which nothing may be processed
@@ -184,8 +180,10 @@ func (t *Task) call(hooks []hook) {
 	}
 }
 
-// Stopped reports whether the task has processed its last record.
-func (t *Task) Stopped() bool { return t.stopped }
+// observe takes note of the time of a source's record.
+func (t *Task) observe(at int64) {
+	t.Progress.Newest, t.Progress.Oldest = max(t.Progress.Newest, at), min(t.Progress.Oldest, at)
+}
 
 // flushEvery bounds how long a busy task keeps a record or a watermark to itself.
 const flushEvery = 10 * time.Millisecond

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/featurepipe/featurepipe/state"
@@ -24,7 +25,7 @@ type timerSet struct {
 // task's. The record's time is the timer's or, for a processing-time timer, the
 // newest event time, so that what it emits is not late. A mistake fails the task.
 func (t *Task) NewTimers(name string, domain Domain, fire func(at int64) error) *state.Timers {
-	timers, err := state.NewTimers(t.Store, t.stage.id+"/"+name, t.keyType())
+	timers, err := state.NewTimers(t.Store, t.StateName(name))
 	t.Fail(err)
 	t.timers[domain] = append(t.timers[domain], timerSet{timers, t.operator, fire})
 	return timers
@@ -73,9 +74,47 @@ func (t *Task) advance(watermark int64) {
 		if len(t.timers[EventTime]) > 0 {
 			t.fireTimers(EventTime, watermark)
 		}
+		t.fired = watermark
+		t.Forward()
+	}
+}
+
+// Forward lets the outputs' watermark follow, as far as no operator holds it back.
+func (t *Task) Forward() {
+	watermark := t.fired
+	for _, hold := range t.holds {
+		watermark = min(watermark, *hold)
+	}
+	if watermark > t.sent {
+		for _, watch := range slices.Backward(t.watchers) {
+			watch(watermark)
+		}
 		t.sent = watermark
 	}
 }
+
+// Sent is the watermark that the outputs know.
+func (t *Task) Sent() int64 { return t.sent }
+
+// NewHold returns a limit on the outputs' watermark, for an operator that owes
+// records. It is MaxTime when there are none. Call [Task.Forward] after raising it.
+func (t *Task) NewHold() *int64 {
+	t.holds = append(t.holds, new(MaxTime))
+	return t.holds[len(t.holds)-1]
+}
+
+// Ahead returns the watermark that reaches the operator with a hold: the task's, as
+// far as the operators upstream of it, which were built later, let it through.
+func (t *Task) Ahead(hold *int64) int64 {
+	watermark := t.fired
+	for _, upstream := range t.holds[slices.Index(t.holds, hold)+1:] {
+		watermark = min(watermark, *upstream)
+	}
+	return watermark
+}
+
+// OnWatermark runs watch before the outputs learn of a watermark. It may still emit records.
+func (t *Task) OnWatermark(watch func(watermark int64)) { t.watchers = append(t.watchers, watch) }
 
 func (t *Task) fireClockTimers() {
 	if len(t.timers[ProcessingTime]) > 0 && !t.stopped {

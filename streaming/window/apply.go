@@ -1,0 +1,215 @@
+package window
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/streaming"
+	"github.com/featurepipe/featurepipe/streaming/agg"
+)
+
+// A Result is one firing of one key's window.
+type Result[K, V any] struct {
+	Key K
+	Window
+	Value V
+	// Null says that the aggregate has no value, as with the mean of only NaNs.
+	Null   bool
+	Timing Timing
+}
+
+// Timing says when a window fired, compared with its end.
+type Timing uint8
+
+const (
+	OnTime Timing = iota
+	Early
+	Late
+)
+
+// MarshalText gives "on time", "early" or "late".
+func (t Timing) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+func (t Timing) String() string { return [...]string{"on time", "early", "late"}[t] }
+
+// Aggregate folds each window's records as they arrive, and keeps only partial results.
+func Aggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V]) streaming.DataStream[Result[K, V]] {
+	return apply(w, id, aggregate, func(key K, window Window, timing Timing, value V, ok bool, emit func(Result[K, V])) error {
+		emit(Result[K, V]{key, window, value, !ok, timing})
+		return nil
+	})
+}
+
+// Reduce is [Aggregate] with agg.Reduce.
+func Reduce[K, T any](w Windowed[K, T], id string, reduce func(a, b T) T) streaming.DataStream[Result[K, T]] {
+	return Aggregate(w, id, agg.Reduce(reduce))
+}
+
+// Process keeps each window's records, and gives them all to process when it fires:
+// in order of event time or, for global and count windows, of arrival.
+func Process[K, T, Out any](w Windowed[K, T], id string, process func(records Result[K, []T], emit func(Out)) error) streaming.DataStream[Out] {
+	type timed struct {
+		at     int64
+		record T
+	}
+	collect := agg.Aggregate[T, []timed, []T]{
+		Add:   func(acc *[]timed, record T, at int64) { *acc = append(*acc, timed{at, record}) },
+		Merge: func(into, from *[]timed) { *into = append(*into, *from...) },
+		Result: func(acc *[]timed) ([]T, bool) {
+			all, records := *acc, make([]T, len(*acc))
+			if w.kind != global {
+				all = slices.Clone(all)
+				slices.SortStableFunc(all, func(a, b timed) int { return cmp.Compare(a.at, b.at) })
+			}
+			for i := range all {
+				records[i] = all[i].record
+			}
+			return records, true
+		},
+	}
+	return apply(w, id, collect, func(key K, window Window, timing Timing, records []T, _ bool, emit func(Out)) error {
+		return process(Result[K, []T]{Key: key, Window: window, Value: records, Timing: timing}, emit)
+	})
+}
+
+// An output turns a firing into records.
+type output[K, V, Out any] func(key K, window Window, timing Timing, value V, ok bool, emit func(Out)) error
+
+func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], out output[K, V, Out]) streaming.DataStream[Out] {
+	if w.kind == global && w.size != w.slide {
+		return build(w, id, lastRecords(aggregate, w.size, w.slide), out)
+	}
+	return build(w, id, aggregate, out)
+}
+
+// An operator keeps the windows of one task's keys.
+type operator[T, Acc any] interface {
+	// add puts the current record in its windows, by calling fill on each partial
+	// result, and reports whether one was still open.
+	add(record T, fill func(*Acc)) bool
+}
+
+// base is what the operators share.
+type base[Acc any] struct {
+	shape
+	task     *engine.Task
+	domain   engine.Domain
+	lateness int64
+	merge    func(into, from *Acc)
+	fire     func(span, Timing, *Acc)
+}
+
+// now is the time by which the current record is placed.
+func (b *base[Acc]) now() int64 {
+	if b.domain == engine.ProcessingTime {
+		return b.task.Run.Now()
+	}
+	return b.task.Meta.Time
+}
+
+// watermark never closes a window in processing time, where nothing is late.
+func (b *base[Acc]) watermark() int64 {
+	if b.domain == engine.ProcessingTime {
+		return engine.MinTime / 2
+	}
+	return max(b.task.Progress.Watermark, engine.MinTime/2) // with room to subtract
+}
+
+// lead is how long before its end a window is due. A watermark covers its own
+// millisecond, whereas the clock's is still going on.
+func (b *base[Acc]) lead() int64 { return 1 - int64(b.domain) }
+
+func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], output output[K, V, Out]) streaming.DataStream[Out] {
+	job := w.keyed.Stream().Job()
+	w = w.require(aggregate.Add != nil && aggregate.Merge != nil && aggregate.Result != nil, "its aggregate needs Add, Merge and Result").
+		require(w.domain == engine.EventTime || w.lateness == 0 && w.kind != global, "only windows that end, with no lateness, can be in processing time").
+		require(!w.preAggregated || w.kind == aligned && w.trigger == nil && w.domain == engine.EventTime,
+			"only tumbling and sliding windows in event time, with no trigger, can be pre-aggregated")
+	if w.mistake != nil {
+		job.Mistake("window %q: %w", id, w.mistake)
+	}
+	out := engine.NewStream[Out](job)
+	var records *engine.Edge[T]
+	var partials *engine.Edge[partial[K, Acc]]
+	stage := w.keyed.NewStage(id, func(t *engine.Task) error {
+		emit, late := out.Link(t), engine.LateOutput(t, w.late)
+		self := t.NewOperator(id)
+		returning := func(result Out) {
+			emit(result)
+			t.Enter(self)
+		}
+		b := base[Acc]{shape: w.shape, task: t, domain: w.domain, lateness: w.lateness, merge: aggregate.Merge}
+		b.fire = func(s span, timing Timing, acc *Acc) {
+			current := t.Meta.Time
+			if s == globalSpan {
+				t.Meta.Time = max(min(current, t.Progress.Newest), t.Sent()+1)
+			} else if w.domain == engine.EventTime {
+				t.Meta.Time = s.end - 1
+			}
+			value, ok := aggregate.Result(acc)
+			t.Fail(output(engine.DecodeKey(t, w.keyed.Codec()), s.window(), timing, value, ok, returning))
+			t.Meta.Time = current
+		}
+		var op operator[T, Acc]
+		if w.kind == aligned && w.trigger == nil {
+			op = newSlices[T](b)
+		} else {
+			op = newPanes(b, w.trigger)
+		}
+
+		var current T
+		addCurrent := func(acc *Acc) { aggregate.Add(acc, current, t.Meta.Time) }
+		records.Handle(t, func(record T) error {
+			// A record that lies between windows is in none, which is not being late.
+			if current = record; !op.add(record, addCurrent) && t.Meta.Time+w.lateness <= t.Progress.Watermark {
+				late(record)
+			}
+			return nil
+		})
+		if partials != nil {
+			partials.Handle(t, func(p partial[K, Acc]) error {
+				if !op.add(current, func(acc *Acc) { aggregate.Merge(acc, &p.Partial) }) && t.Meta.Time+w.lateness <= t.Progress.Watermark {
+					t.SetAsideLate(p) // Only if its sender had been idle.
+				}
+				return nil
+			})
+		}
+		return nil
+	})
+	if w.preAggregated && w.mistake == nil {
+		records, partials = preAggregate(w, id, aggregate, stage)
+	} else {
+		records = w.keyed.Connect(stage)
+	}
+	return streaming.DataStream[Out](out)
+}
+
+// counted is the partial result of a sliding count window: one Acc for each run of records.
+type counted[Acc any] struct {
+	records int64
+	runs    []Acc
+}
+
+// lastRecords restricts an aggregate to the last size records, for a window that
+// fires on every so many. Such windows never merge.
+func lastRecords[T, Acc, V any](a agg.Aggregate[T, Acc, V], size, every int64) agg.Aggregate[T, counted[Acc], V] {
+	run := max(gcd(size, every), 1)
+	return agg.Aggregate[T, counted[Acc], V]{
+		Add: func(c *counted[Acc], record T, at int64) {
+			if c.records%run == 0 {
+				c.runs = append(c.runs[max(0, len(c.runs)+1-int(size/run)):], *new(Acc))
+			}
+			c.records++
+			a.Add(&c.runs[len(c.runs)-1], record, at)
+		},
+		Merge: func(_, _ *counted[Acc]) { panic("count windows do not merge") },
+		Result: func(c *counted[Acc]) (V, bool) {
+			var total Acc
+			for i := range c.runs {
+				a.Merge(&total, &c.runs[i])
+			}
+			return a.Result(&total)
+		},
+	}
+}

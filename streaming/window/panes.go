@@ -1,0 +1,159 @@
+package window
+
+import (
+	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/state"
+	"github.com/featurepipe/featurepipe/streaming"
+)
+
+// panes keeps each window on its own: those that merge, are uneven or have a trigger.
+type panes[T, Acc any] struct {
+	base[Acc]
+	trigger Trigger[T]
+	panes   *state.Sorted[int64, pane[Acc]] // by end
+	ends    *state.Timers
+	current State
+	spans   []span
+}
+
+type pane[Acc any] struct {
+	start  int64
+	acc    Acc
+	filled bool
+	status status
+}
+
+func newPanes[T, Acc any](b base[Acc], trigger *Trigger[T]) *panes[T, Acc] {
+	p := &panes[T, Acc]{base: b, trigger: Trigger[T]{}.withDefaults(), current: State{task: b.task}}
+	if trigger != nil {
+		p.trigger = trigger.withDefaults()
+	}
+	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, "windows of "+b.shape.String())
+	p.ends = b.task.NewTimers("timers", b.domain, p.onEnd)
+	for domain, name := range []string{"trigger's event-time timers", "trigger's processing-time timers"} {
+		p.current.timers[domain] = b.task.NewTimers(name, engine.Domain(domain), func(at int64) error {
+			p.onTimer(streaming.TimeDomain(domain), at)
+			return nil
+		})
+	}
+	return p
+}
+
+func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
+	key, watermark := p.task.Key, p.watermark()
+	p.spans = p.assign(p.spans[:0], p.now())
+	for _, s := range p.spans {
+		var merged pane[Acc]
+		armed := false
+		if p.kind == session {
+			s, merged, armed = p.mergeSessions(s)
+		}
+		if s.end-1 <= watermark-p.lateness {
+			continue
+		}
+		window, isNew := p.panes.Update(key, s.end)
+		ended := s.end-1 <= watermark
+		if isNew {
+			*window, window.start = merged, s.start
+			if ended {
+				p.ends.Add(s.end-1+p.lateness, key)
+			} else if !armed {
+				p.ends.Add(s.end-p.lead(), key)
+			}
+		}
+		fill(&window.acc)
+		window.start, window.filled, accepted = s.start, true, true
+		window.status.unfired++
+		p.act(s, window, ended, p.trigger.OnRecord(p.state(s, window, ended), record))
+	}
+	return accepted
+}
+
+// mergeSessions takes out the sessions that a new one touches, and returns them as
+// one. Armed says that a timer of theirs is still to come, and will find it.
+func (p *panes[T, Acc]) mergeSessions(s span) (_ span, merged pane[Acc], armed bool) {
+	key, from, first := p.task.Key, s.start, true
+	for item := p.panes.Ceiling(key, from); item != nil && item.Value.start <= s.end; item = p.panes.Ceiling(key, from) {
+		end, old := item.Rank, &item.Value
+		s, armed = span{min(s.start, old.start), max(s.end, end)}, armed || end-1 > p.watermark()
+		if first {
+			merged, first = *old, false
+		} else {
+			p.merge(&merged.acc, &old.acc)
+			merged.status.merge(&old.status)
+		}
+		p.panes.Delete(key, end)
+	}
+	return s, merged, armed
+}
+
+func (p *panes[T, Acc]) state(s span, window *pane[Acc], ended bool) *State {
+	p.current.span, p.current.status, p.current.ended = s, &window.status, ended
+	return &p.current
+}
+
+func (p *panes[T, Acc]) act(s span, window *pane[Acc], ended bool, action Action) {
+	timing := Early
+	if ended {
+		timing = Late
+	}
+	if s == globalSpan {
+		timing = OnTime
+	}
+	p.actAs(timing, s, window, action)
+}
+
+func (p *panes[T, Acc]) actAs(timing Timing, s span, window *pane[Acc], action Action) {
+	if action&Fire != 0 && window.filled {
+		p.fire(s, timing, &window.acc)
+		window.status.unfired = 0
+	}
+	if action&Purge == 0 {
+		return
+	}
+	window.acc, window.filled, window.status.unfired = *new(Acc), false, 0
+	// Nothing else would ever remove the global window of a key that stays away.
+	if s == globalSpan && window.status.memo == nil && window.status.timers == [2]schemas.Optional[int64]{} {
+		p.panes.Delete(p.task.Key, s.end)
+		p.ends.Remove(s.end-p.lead(), p.task.Key)
+	}
+}
+
+func (p *panes[T, Acc]) onEnd(at int64) error {
+	key, end := p.task.Key, at+p.lead()
+	if p.panes.Get(key, end) != nil {
+		window, _ := p.panes.Update(key, end)
+		s := span{window.start, end}
+		if p.actAs(OnTime, s, window, p.trigger.OnEnd(p.state(s, window, true))); p.lateness > 0 {
+			p.ends.Add(at+p.lateness, key)
+		}
+	}
+	p.panes.DeleteBefore(key, end-p.lateness)
+	p.panes.Delete(key, end-p.lateness)
+	// A session that grew left its timer behind.
+	if p.kind == session {
+		if next := p.panes.Ceiling(key, end+1); next != nil {
+			p.ends.Add(next.Rank-p.lead(), key)
+		}
+	}
+	return nil
+}
+
+func (p *panes[T, Acc]) onTimer(domain streaming.TimeDomain, at int64) {
+	key := p.task.Key
+	p.spans = p.spans[:0]
+	p.panes.Ascend(key, engine.MinTime, func(item *state.Item[int64, pane[Acc]]) bool {
+		if item.Value.status.timers[domain] == schemas.Some(at) {
+			p.spans = append(p.spans, span{item.Value.start, item.Rank})
+		}
+		return true
+	})
+	for _, s := range p.spans {
+		window, _ := p.panes.Update(key, s.end)
+		window.status.timers[domain] = schemas.Optional[int64]{}
+		// The watermark may have jumped past the end, whose own timer is yet to fire.
+		ended := s.end-1 <= p.watermark() && (domain == streaming.ProcessingTime || s.end-1 <= max(at, p.task.Sent()))
+		p.act(s, window, ended, p.trigger.OnTimer(p.state(s, window, ended), domain))
+	}
+}
