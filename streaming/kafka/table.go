@@ -75,9 +75,10 @@ func (t Table[K, V]) NewEncoder(ctx context.Context, subject string) (Encoder[co
 }
 
 // A keyed encoding of values brings that of their keys.
-type keyed[T any] interface{ keys() (Encoding[T], error) }
+type keyed[T any] interface{ Keys() (Encoding[T], error) }
 
-func (t Table[K, V]) keys() (Encoding[connector.Change[K, V]], error) {
+// Keys returns the encoding of the keys, which a [Sink] uses by itself.
+func (t Table[K, V]) Keys() (Encoding[connector.Change[K, V]], error) {
 	if t.Key == nil {
 		return nil, connector.Permanent(errNoKeyFormat)
 	}

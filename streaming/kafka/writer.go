@@ -92,7 +92,7 @@ func (w *writer[T]) open(s Sink[T], task connector.Task) (err error) {
 		}
 	}
 	if table, ok := s.Format.(keyed[T]); ok {
-		if s.Key, err = table.keys(); err != nil {
+		if s.Key, err = table.Keys(); err != nil {
 			return err
 		}
 	}
