@@ -131,7 +131,7 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 	}
 	out := engine.NewStream[Out](job)
 	var records *engine.Edge[T]
-	var partials *engine.Edge[partial[K, Acc]]
+	var partials *engine.Edge[partial[K, T, Acc]]
 	stage := w.keyed.NewStage(id, func(t *engine.Task) error {
 		emit, late := out.Link(t), engine.LateOutput(t, w.late)
 		self := t.NewOperator(id)
@@ -158,27 +158,32 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 			op = newPanes(b, w.trigger)
 		}
 
+		// A record that lies between windows is in none, which is not being late.
+		behind := func() bool { return t.Meta.Time+w.lateness <= t.Progress.Watermark }
 		var current T
 		addCurrent := func(acc *Acc) { aggregate.Add(acc, current, t.Meta.Time) }
-		records.Handle(t, func(record T) error {
-			// A record that lies between windows is in none, which is not being late.
-			if current = record; !op.add(record, addCurrent) && t.Meta.Time+w.lateness <= t.Progress.Watermark {
+		add := func(record T) error {
+			if current = record; !op.add(record, addCurrent) && behind() {
 				late(record)
 			}
 			return nil
-		})
-		if partials != nil {
-			partials.Handle(t, func(p partial[K, Acc]) error {
-				if !op.add(current, func(acc *Acc) { aggregate.Merge(acc, &p.Partial) }) && t.Meta.Time+w.lateness <= t.Progress.Watermark {
-					t.SetAsideLate(p) // Only if its sender had been idle.
-				}
-				return nil
-			})
 		}
+		if records != nil {
+			records.Handle(t, add)
+			return nil
+		}
+		partials.Handle(t, func(p partial[K, T, Acc]) error {
+			if p.Record.Valid {
+				return add(p.Record.Value)
+			} else if !op.add(current, func(acc *Acc) { aggregate.Merge(acc, &p.Partial) }) && behind() {
+				t.SetAsideLate(p) // Its sender had been idle.
+			}
+			return nil
+		})
 		return nil
 	})
 	if w.preAggregated && w.mistake == nil {
-		records, partials = preAggregate(w, id, aggregate, stage)
+		partials = preAggregate(w, id, aggregate).Connect(stage)
 	} else {
 		records = w.keyed.Connect(stage)
 	}

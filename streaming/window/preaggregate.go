@@ -4,29 +4,29 @@ import (
 	"encoding/binary"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/streaming/agg"
 )
 
-// A partial stands for some of a key's records in one slice.
-type partial[K, Acc any] struct {
+// A partial stands for some of a key's records in one slice. A record that may be late
+// or in no window travels as itself instead.
+type partial[K, T, Acc any] struct {
 	Key     K
 	Partial Acc
+	Record  schemas.Optional[T]
 }
 
 // mostPartials bounds what one task holds before the shuffle.
 const mostPartials = 4096
 
-// preAggregate connects a window's stage by two edges: one for partials, and one for
-// the records that are already behind the watermark, and so may be late.
-func preAggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], stage *engine.Stage) (*engine.Edge[T], *engine.Edge[partial[K, Acc]]) {
-	job, width := w.keyed.Stream().Job(), gcd(w.size, w.slide)
-	records, partials := engine.NewStream[T](job), engine.NewStream[partial[K, Acc]](job)
+func preAggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V]) engine.Keyed[K, partial[K, T, Acc]] {
+	partials, width := engine.NewStream[partial[K, T, Acc]](w.keyed.Stream().Job()), gcd(w.size, w.slide)
 	w.keyed.Stream().Consume(func(t *engine.Task) func(T) {
 		type held struct {
-			partial[K, Acc]
+			partial[K, T, Acc]
 			meta engine.Meta
 		}
-		passOn, send, self := records.Link(t), partials.Link(t), t.NewOperator(id)
+		send, self := partials.Link(t), t.NewOperator(id)
 		places, due := map[string]int{}, engine.MaxTime
 		var all []held
 		var name []byte
@@ -57,19 +57,20 @@ func preAggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.A
 			t.Enter(self)
 			key, start := w.keyed.KeyOf(record), floor(t.Meta.Time, width, w.offset)
 			var notNull bool
-			if name, notNull = w.keyed.Codec().Append(binary.AppendVarint(name[:0], start), key); !notNull || start+width-1 <= t.Sent() {
-				passOn(record)
+			name, notNull = w.keyed.Codec().Append(binary.AppendVarint(name[:0], start), key)
+			if !notNull || start+width-1 <= t.Sent() || w.lastEnd(start) <= start {
+				send(partial[K, T, Acc]{Key: key, Record: schemas.Some(record)})
 				return
 			}
 			at, known := places[string(name)]
 			if !known {
 				at, due = len(all), min(due, start+width-1)
-				places[string(name)], all = at, append(all, held{partial[K, Acc]{Key: key}, t.Meta})
+				places[string(name)], all = at, append(all, held{partial[K, T, Acc]{Key: key}, t.Meta})
 			}
 			if aggregate.Add(&all[at].Partial, record, t.Meta.Time); len(all) == mostPartials {
 				t.Fail(flush())
 			}
 		}
 	})
-	return w.keyed.With(records).Connect(stage), engine.KeyBy(partials, id, func(p partial[K, Acc]) K { return p.Key }).Connect(stage)
+	return engine.KeyBy(partials, id, func(p partial[K, T, Acc]) K { return p.Key })
 }

@@ -61,6 +61,9 @@ func floor(at, step, offset int64) int64 {
 	return at - rest
 }
 
+// lastEnd returns the end of the last aligned window that starts at or before a time.
+func (s *shape) lastEnd(at int64) int64 { return floor(at, s.slide, s.offset) + s.size }
+
 // assign appends the windows that hold a time, the last first.
 func (s *shape) assign(spans []span, at int64) []span {
 	switch s.kind {

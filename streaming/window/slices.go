@@ -40,7 +40,7 @@ func (s *sliced[T, Acc]) endAfter(at int64) int64 {
 
 func (s *sliced[T, Acc]) add(_ T, fill func(*Acc)) bool {
 	key, at, watermark := s.task.Key, s.now(), s.watermark()
-	last := floor(at, s.slide, s.offset) + s.size // the end of the record's last window
+	last := s.lastEnd(at)
 	if last <= at || last-1+s.lateness <= watermark {
 		return false
 	}
@@ -81,7 +81,7 @@ func (s *sliced[T, Acc]) onTimer(at int64) error {
 		s.timers.Add(next-s.lead(), key)
 	} else if item == nil && s.lateness > 0 { // Slices are left only for late records.
 		if item = s.slices.Floor(key, engine.MaxTime); item != nil {
-			s.timers.Add(floor(item.Rank, s.slide, s.offset)+s.size-1+s.lateness, key)
+			s.timers.Add(s.lastEnd(item.Rank)-1+s.lateness, key)
 		}
 	}
 	return nil
