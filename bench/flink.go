@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -13,34 +14,38 @@ const flinkVersion = "2.2.0"
 
 // A backend is a Flink state backend, with the best settings that we found for it.
 type backend struct {
-	title, name  string
+	peer, title  string // for --peers, and for the report
+	name         string // Flink's own
 	jvm, options []string
 }
 
-var (
-	heapState = backend{title: "heap state", name: "hashmap", jvm: []string{"-Xms4g", "-Xmx4g", "-Xmn2500m"}}
-	rocksDB   = backend{
-		title: "RocksDB", name: "rocksdb",
-		jvm: []string{"-Xms1g", "-Xmx1g", "-DhashMemtable=true"},
+var heapState = backend{peer: "heap", title: "heap state", name: "hashmap", jvm: []string{"-Xms4g", "-Xmx4g", "-Xmn2500m"}}
+
+// rocksDB has a hashed memtable, which is faster, unless the job scans a MapState.
+func rocksDB(scans bool) backend {
+	return backend{
+		peer: "rocksdb", title: "RocksDB", name: "rocksdb",
+		jvm: []string{"-Xms1g", "-Xmx1g", "-DhashMemtable=" + strconv.FormatBool(!scans)},
 		options: []string{
 			"state.backend.rocksdb.memory.managed=false",
 			"state.backend.rocksdb.block.cache-size=256m",
-			"state.backend.rocksdb.options-factory=PointLookups",
+			"state.backend.rocksdb.options-factory=flink.PointLookups",
 		},
 	}
-)
+}
 
 // flink is a job of flink/Bench.java, which times itself from its first event to its last row.
 func flink(job string, state backend) side {
 	return side{
 		name:    "Flink, " + state.title,
+		peer:    state.peer,
 		prepare: prepareFlink,
 		run: func(ctx context.Context, b *bench, dir string) (measurement, error) {
-			output, m, err := measure(ctx, "java", slices.Concat(state.jvm, []string{
+			output, m, err := measure(ctx, dir, "java", slices.Concat(state.jvm, []string{
 				"-XX:+UseParallelGC", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch", "-Djava.io.tmpdir=" + dir,
 				"--add-opens=java.base/java.util=ALL-UNNAMED", "--add-opens=java.base/java.lang=ALL-UNNAMED",
-				"-cp", b.flinkClasses() + ":" + b.flinkJars(), "Bench", job, state.name, b.input(),
-			}, state.options)...)
+				"-cp", b.flinkClasses() + ":" + b.flinkJars(), "flink.Bench", job, state.name, b.input(),
+			}, state.options, b.FlinkOption)...)
 			if err != nil {
 				return m, err
 			}
@@ -48,7 +53,7 @@ func flink(job string, state backend) side {
 			if _, err := fmt.Sscanf(flinkTiming.FindString(output), "events=%d millis=%d", &m.events, &millis); err != nil {
 				return m, fmt.Errorf("unexpected output: %s", output)
 			}
-			m.working = time.Duration(millis) * time.Millisecond
+			m.working, m.checksum = time.Duration(millis)*time.Millisecond, checksumIn(output, job)
 			return m, nil
 		},
 	}
@@ -73,7 +78,7 @@ func prepareFlink(ctx context.Context, b *bench) error {
 	}
 	return makeOnce(b.flinkClasses(), func(dir string) error {
 		sources := filepath.Join(b.Checkout, "bench", "flink")
-		_, err := execute(ctx, "javac", "-proc:none", "-nowarn", "-cp", b.flinkJars(), "-d", dir, "-sourcepath", sources,
+		_, err := execute(ctx, "javac", "-proc:none", "-nowarn", "-cp", b.flinkJars(), "-d", dir, "-sourcepath", filepath.Dir(sources),
 			filepath.Join(sources, "Bench.java"), filepath.Join(sources, "PointLookups.java"))
 		return err
 	})

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -25,13 +26,24 @@ var workloads = map[string][]side{
 	"shop": {
 		featurepipe("./cmd/featurepipe", "shop", checkShop),
 		flink("shop", heapState),
-		flink("shop", rocksDB),
+		flink("shop", rocksDB(false)),
 	},
+	"tumbling": dataStream("tumbling", rocksDB(false)),
+	"sliding":  dataStream("sliding", rocksDB(false)),
+	"session":  dataStream("session", rocksDB(false)),
+	"dedup":    dataStream("dedup", rocksDB(false)),
+	"join":     dataStream("join", rocksDB(true)),
+}
+
+func dataStream(job string, onDisk backend) []side {
+	return []side{dataStreamJob(job), flink(job, heapState), flink(job, onDisk)}
 }
 
 // A side is one program's way to do a workload.
 type side struct {
 	name string
+	// peer is the side's name in --peers. The first side has none, and always runs.
+	peer string
 	// prepare installs and builds what the side needs, and is not timed.
 	prepare func(context.Context, *bench) error
 	// run does the work once, and keeps its files in dir, which is empty.
@@ -41,11 +53,14 @@ type side struct {
 }
 
 type bench struct {
-	Workloads []string `arg:"" optional:"" name:"workload" enum:"${workloads}" help:"Some of: ${workloads}. Default: all."`
-	Runs      int      `default:"3" help:"How often to run each side."`
-	Size      string   `default:"large" enum:"small,large" help:"The data to generate, once, in the cache: small or large."`
-	Data      string   `type:"existingdir" placeholder:"DIR" help:"Use the data in this directory instead."`
-	Checkout  string   `hidden:"" default:"." type:"existingdir"`
+	Workloads   []string      `arg:"" optional:"" name:"workload" enum:"${workloads}" help:"Some of: ${workloads}. Default: all."`
+	Runs        int           `default:"3" help:"How often to run each side."`
+	Size        string        `default:"large" enum:"small,large" help:"The data to generate, once, in the cache: small or large."`
+	Data        string        `type:"existingdir" placeholder:"DIR" help:"Use the data in this directory instead."`
+	Peers       []string      `default:"heap,rocksdb" enum:"heap,rocksdb" help:"The peers to run: Flink with heap or rocksdb state."`
+	Timeout     time.Duration `default:"10m" help:"Stop a run after this long. A peer that is stopped takes no more turns."`
+	FlinkOption []string      `sep:"none" placeholder:"KEY=VALUE" help:"Set an option of Flink's, to try another tuning."`
+	Checkout    string        `hidden:"" default:"." type:"existingdir"`
 
 	cache   string // outlasts the process
 	scratch string // does not
@@ -97,7 +112,9 @@ func (b *bench) run(ctx context.Context) (err error) {
 
 // compare lets the sides take turns, so that a slow spell of the machine hits them all.
 func (b *bench) compare(ctx context.Context, name string) error {
-	sides := workloads[name]
+	sides := slices.DeleteFunc(slices.Clone(workloads[name]), func(s side) bool {
+		return s.peer != "" && !slices.Contains(b.Peers, s.peer)
+	})
 	for _, s := range sides {
 		if err := s.prepare(ctx, b); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
@@ -106,12 +123,34 @@ func (b *bench) compare(ctx context.Context, name string) error {
 	results := make([]result, len(sides))
 	for run := 1; run <= b.Runs; run++ {
 		for i, s := range sides {
+			if results[i].stoppedAfter > 0 {
+				continue
+			}
 			if err := b.turn(ctx, s, &results[i], run == b.Runs); err != nil {
 				return fmt.Errorf("%s: %w", s.name, err)
 			}
 		}
+		if err := agree(results); err != nil {
+			return err
+		}
 	}
 	return report(os.Stdout, name, b.events, results)
+}
+
+// agree demands that some peer finished, and that all runs gave the same checksum.
+func agree(results []result) error {
+	first := results[0]
+	if !slices.ContainsFunc(results[1:], func(r result) bool { return len(r.runs) > 0 }) {
+		return errors.New("no peer finished a run, so there is nothing to compare with")
+	}
+	for _, r := range results {
+		for _, m := range r.runs {
+			if want := first.runs[0].checksum; m.checksum != want {
+				return fmt.Errorf("the checksums differ:\n%s: %q\n%s: %q", first.side, want, r.side, m.checksum)
+			}
+		}
+	}
+	return nil
 }
 
 func (b *bench) turn(ctx context.Context, s side, r *result, last bool) error {
@@ -119,13 +158,23 @@ func (b *bench) turn(ctx context.Context, s side, r *result, last bool) error {
 	if err != nil {
 		return err
 	}
-	m, err := s.run(ctx, b, dir)
-	if err != nil {
+	r.side = s.name
+	bounded, cancel := context.WithTimeout(ctx, b.Timeout)
+	defer cancel()
+	m, err := s.run(bounded, b, dir)
+	switch stopped := err != nil && errors.Is(bounded.Err(), context.DeadlineExceeded); {
+	case stopped && s.peer == "":
+		return fmt.Errorf("stopped after %s: raise --timeout", b.Timeout)
+	case stopped:
+		r.stoppedAfter = b.Timeout
+		log.Printf("%s: stopped after %s", s.name, b.Timeout)
+		return os.RemoveAll(dir)
+	case err != nil:
 		return err
-	} else if m.events != b.events {
+	case m.events != b.events:
 		return fmt.Errorf("it read %d events of %d", m.events, b.events)
 	}
-	r.side, r.runs = s.name, append(r.runs, m)
+	r.runs = append(r.runs, m)
 	log.Printf("%s, run %d of %d: %.0f events/s, %.2f s, %.0f MiB", s.name, len(r.runs), b.Runs, m.rate(), m.seconds(), m.mebibytes())
 	if last && s.check != nil {
 		if r.checked, err = s.check(ctx, b, dir); err != nil {

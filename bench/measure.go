@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,18 +19,26 @@ type measurement struct {
 	events int64
 	// working is the time that events/s is based on, and whole that of the process.
 	working, whole time.Duration
-	maxRSS         int64 // bytes
+	maxRSS         int64  // bytes
+	checksum       string // of the results, if the workload has one
 }
 
 func (m measurement) rate() float64      { return float64(m.events) / m.working.Seconds() }
 func (m measurement) seconds() float64   { return m.whole.Seconds() }
 func (m measurement) mebibytes() float64 { return float64(m.maxRSS) / (1 << 20) }
 
-// measure runs a program to its end, and returns its standard output. The kernel
-// counts a child's peak memory from that of its parent, so this process must stay small.
-func measure(ctx context.Context, program string, args ...string) (string, measurement, error) {
+// checksumIn finds a job's checksum in the output of either side.
+func checksumIn(output, job string) string {
+	return regexp.MustCompile(`(?m)^` + job + ` rows and column sums: .*`).FindString(output)
+}
+
+// measure runs a program to its end, with its temporary files in temp, and returns its
+// standard output. The kernel counts a child's peak memory from that of its parent, so
+// this process must stay small.
+func measure(ctx context.Context, temp, program string, args ...string) (string, measurement, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "FEATUREPIPE_") })
+	cmd.Env = append(cmd.Env, "TMPDIR="+temp)
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	began := time.Now()
@@ -46,6 +55,6 @@ func measure(ctx context.Context, program string, args ...string) (string, measu
 
 // execute is measure for a program whose cost is of no interest.
 func execute(ctx context.Context, program string, args ...string) (string, error) {
-	stdout, _, err := measure(ctx, program, args...)
+	stdout, _, err := measure(ctx, os.TempDir(), program, args...)
 	return stdout, err
 }

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"text/tabwriter"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -16,6 +17,8 @@ type result struct {
 	side    string
 	runs    []measurement
 	checked string
+	// stoppedAfter is set if a run was too slow.
+	stoppedAfter time.Duration
 }
 
 func (r result) sorted(figure func(measurement) float64) []float64 {
@@ -41,6 +44,10 @@ func report(out io.Writer, workload string, events int64, results []result) erro
 		workload, humanize.Comma(events), runtime.NumCPU(), english.Plural(len(first.runs), "run", ""))
 	fmt.Fprintf(table, "\tevents/s\trange\twhole process\tpeak memory\t%s against it\n", first.side)
 	for i, r := range results {
+		if r.stoppedAfter > 0 {
+			fmt.Fprintf(table, "%s\tstopped\t\tover %s\t\t\n", r.side, r.stoppedAfter)
+			continue
+		}
 		rates := r.sorted(measurement.rate)
 		fmt.Fprintf(table, "%s\t%s\t%s to %s\t%.2f s\t%s MiB\t", r.side, whole(r.median(measurement.rate)),
 			whole(rates[0]), whole(rates[len(rates)-1]), r.median(measurement.seconds), whole(r.median(measurement.mebibytes)))
@@ -55,5 +62,9 @@ func report(out io.Writer, workload string, events int64, results []result) erro
 			fmt.Fprintf(table, "\n%s: %s\n", r.side, r.checked)
 		}
 	}
+	if sum := first.runs[0].checksum; sum != "" {
+		fmt.Fprintf(table, "\nEvery finished run gave the same %s\n", sum)
+	}
+	fmt.Fprintln(table)
 	return table.Flush()
 }
