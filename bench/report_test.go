@@ -23,3 +23,18 @@ func TestReportGivesMediansAndRatios(t *testing.T) {
 	require.Contains(t, text, "peer 750 500 to 1,000 10.00 s 800 MiB 4.00x the events/s (5.00x as whole processes), 0.25x the memory")
 	require.Contains(t, text, "slow stopped over 1m0s")
 }
+
+func TestChecksumsMustAgree(t *testing.T) {
+	runs := func(side string, checksums ...string) result {
+		r := result{side: side}
+		for _, sum := range checksums {
+			r.runs = append(r.runs, measurement{checksum: sum})
+		}
+		return r
+	}
+	require.NoError(t, agree([]result{runs("ours", "a", "a"), runs("peer", "a", "a"), runs("stopped")}))
+	require.ErrorContains(t, agree([]result{runs("ours", "a", "a"), runs("peer", "a", "b")}), `peer: "b"`)
+	require.ErrorContains(t, agree([]result{runs("ours", "a", "b"), runs("peer", "a", "a")}), `ours: "b"`)
+	require.ErrorContains(t, agree([]result{runs("ours", "a"), runs("silent", "")}), "checksums differ")
+	require.ErrorContains(t, agree([]result{runs("ours", "a"), runs("stopped")}), "no peer finished")
+}
