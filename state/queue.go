@@ -2,14 +2,16 @@ package state
 
 import "slices"
 
-// A timer in a queue is stale if its entry is no longer present.
 type timer struct {
 	time  int64
-	entry *entry[struct{}]
+	entry *entry[uint64]
 }
 
-// A timerQueue is a priority queue. Most timers are set in order, and those wait in
-// a plain line. The heap is written out because container/heap would box each one.
+// set is false for a timer that was cancelled, whose entry may be another's by now.
+func (x timer) set() bool { return x.entry.present && readTime(x.entry.key[1:]) == x.time }
+
+// A timerQueue is a priority queue. Most timers are set nearly in order, and those wait
+// in a plain line. The heap is written out because container/heap would box each one.
 type timerQueue struct {
 	line []timer
 	head int // of the line
@@ -30,12 +32,21 @@ func (q *timerQueue) first() timer {
 	return q.heap[0]
 }
 
+// upcoming returns the first timers of the line, even if they are not due yet.
+func (q *timerQueue) upcoming(most int) []timer { return q.line[q.head:min(q.head+most, len(q.line))] }
+
 func (q *timerQueue) push(x timer) {
-	if q.head == len(q.line) || q.line[len(q.line)-1].time <= x.time {
+	const reach = 64 // how far a timer may move up the line
+	if len(q.line)-q.head <= reach || q.line[len(q.line)-reach].time <= x.time {
 		if q.head > len(q.line)/2 {
 			q.line, q.head = slices.Delete(q.line, 0, q.head), 0
 		}
 		q.line = append(q.line, x)
+		i := len(q.line) - 1
+		for ; i > q.head && q.line[i-1].time > x.time; i-- {
+			q.line[i] = q.line[i-1]
+		}
+		q.line[i] = x
 		return
 	}
 	q.heap = append(q.heap, x)
@@ -72,7 +83,7 @@ func (q *timerQueue) sink(i int) {
 }
 
 func (q *timerQueue) dropStale() {
-	stale := func(x timer) bool { return !x.entry.present }
+	stale := func(x timer) bool { return !x.set() }
 	q.line, q.head = slices.DeleteFunc(slices.Delete(q.line, 0, q.head), stale), 0
 	q.heap = slices.DeleteFunc(q.heap, stale)
 	for i := len(q.heap)/2 - 1; i >= 0; i-- {

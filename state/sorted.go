@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"unsafe"
 )
 
 // Sorted gives each key a collection of values in order of their ranks. It is cut
@@ -16,6 +17,10 @@ type Sorted[R cmp.Ordered, V any] struct {
 	roots *Table[Root[R, V]]
 	pages *Table[[]Item[R, V]]
 	name  []byte
+	spare [][]Item[R, V] // small, empty pages
+
+	key  Key
+	root *entry[Root[R, V]] // nil if the key has no collection
 }
 
 // An Item is one value of a [Sorted] collection.
@@ -37,7 +42,7 @@ type directory[R cmp.Ordered] struct {
 	nextID uint64
 }
 
-const pageSize = 128
+const pageSize, mostSpare = 128, 16 << 10
 
 // NewSorted opens a set of collections.
 func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], error) {
@@ -50,28 +55,46 @@ func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], erro
 		return nil, err
 	}
 	pages.indirect = true
+	roots.Prefetches(func(places []*byte, root *Root[R, V]) []*byte {
+		if len(root.first) > 0 {
+			places = append(places, (*byte)(unsafe.Pointer(&root.first[0])))
+		}
+		return places
+	})
 	return &Sorted[R, V]{roots: roots, pages: pages}, nil
 }
 
 // Roots is for scans over the keys that have a collection.
 func (s *Sorted[R, V]) Roots() *Table[Root[R, V]] { return s.roots }
 
+// Of turns to a key's collection, which the other methods then work on. It must be
+// called again once the store has settled or frozen.
+func (s *Sorted[R, V]) Of(key Key) *Sorted[R, V] {
+	s.key, s.root = key, s.roots.lookup(key)
+	return s
+}
+
+// Empty reports whether the collection has no items.
+func (s *Sorted[R, V]) Empty() bool { return s.root == nil }
+
 // Insert adds a zero value after all those of the same rank.
-func (s *Sorted[R, V]) Insert(key Key, rank R) *V {
-	value, _ := s.put(key, rank, false)
+func (s *Sorted[R, V]) Insert(rank R) *V {
+	value, _ := s.put(rank, false)
 	return value
 }
 
 // Update returns the value of a rank for the caller to change, and adds it if need be.
-func (s *Sorted[R, V]) Update(key Key, rank R) (value *V, added bool) { return s.put(key, rank, true) }
+func (s *Sorted[R, V]) Update(rank R) (value *V, added bool) { return s.put(rank, true) }
 
-func (s *Sorted[R, V]) put(key Key, rank R, unique bool) (value *V, added bool) {
-	root := s.roots.Get(key)
-	if root == nil {
-		root = s.roots.Update(key)
+func (s *Sorted[R, V]) put(rank R, unique bool) (value *V, added bool) {
+	if s.root == nil {
+		s.root = s.roots.update(s.key)
+		if last := len(s.spare) - 1; last >= 0 {
+			s.root.value.first, s.spare = s.spare[last], s.spare[:last]
+		}
 	}
-	number := root.pageOf(rank, true)
-	page := s.change(key, root, number)
+	number := s.root.value.pageOf(rank, true)
+	page := s.change(number)
 	at := search(*page, rank, true)
 	if unique && at > 0 && (*page)[at-1].Rank == rank {
 		return &(*page)[at-1].Value, false
@@ -79,24 +102,29 @@ func (s *Sorted[R, V]) put(key Key, rank R, unique bool) (value *V, added bool) 
 	if len(*page) == pageSize {
 		// A collection that grows at its end leaves full pages behind.
 		keep, bound := pageSize/2, (*page)[pageSize/2].Rank
-		if at == pageSize && number == root.pages()-1 {
+		if at == pageSize && number == s.root.value.pages()-1 {
 			keep, bound = pageSize, rank
 		}
-		next := s.addPage(key, number+1, bound)
-		*next, *page = slices.Clone((*page)[keep:]), slices.Delete(*page, keep, pageSize)
+		next := s.addPage(number+1, bound)
+		*next = slices.Clone((*page)[keep:])
+		*page = slices.Delete(*page, keep, pageSize)
 		if at > keep || keep == pageSize {
 			page, at = next, at-keep
 		}
 	}
-	*page = slices.Insert(*page, at, Item[R, V]{Rank: rank})
+	if at == len(*page) {
+		*page = append(*page, Item[R, V]{Rank: rank})
+	} else {
+		*page = slices.Insert(*page, at, Item[R, V]{Rank: rank})
+	}
 	return &(*page)[at].Value, true
 }
 
 // Floor returns the last item whose rank is at most the given one, or nil.
-func (s *Sorted[R, V]) Floor(key Key, rank R) *Item[R, V] {
-	if root := s.roots.Get(key); root != nil {
-		for number := root.pageOf(rank, true); number >= 0; number-- {
-			page := s.read(key, root, number)
+func (s *Sorted[R, V]) Floor(rank R) *Item[R, V] {
+	if s.root != nil {
+		for number := s.root.value.pageOf(rank, true); number >= 0; number-- {
+			page := s.read(number)
 			if at := search(page, rank, true); at > 0 {
 				return &page[at-1]
 			}
@@ -106,31 +134,34 @@ func (s *Sorted[R, V]) Floor(key Key, rank R) *Item[R, V] {
 }
 
 // Ceiling returns the first item whose rank is at least the given one, or nil.
-func (s *Sorted[R, V]) Ceiling(key Key, rank R) (first *Item[R, V]) {
-	s.Ascend(key, rank, func(item *Item[R, V]) bool {
-		first = item
-		return false
-	})
-	return first
+func (s *Sorted[R, V]) Ceiling(rank R) *Item[R, V] {
+	if s.root != nil {
+		for number := s.root.value.pageOf(rank, false); number < s.root.value.pages(); number++ {
+			page := s.read(number)
+			if at := search(page, rank, false); at < len(page) {
+				return &page[at]
+			}
+		}
+	}
+	return nil
 }
 
 // Get returns the value of a rank, or nil.
-func (s *Sorted[R, V]) Get(key Key, rank R) *V {
-	if item := s.Floor(key, rank); item != nil && item.Rank == rank {
+func (s *Sorted[R, V]) Get(rank R) *V {
+	if item := s.Floor(rank); item != nil && item.Rank == rank {
 		return &item.Value
 	}
 	return nil
 }
 
 // Ascend visits the items from a rank on, until visit returns false. It must not
-// change the collection.
-func (s *Sorted[R, V]) Ascend(key Key, from R, visit func(*Item[R, V]) bool) {
-	root := s.roots.Get(key)
-	if root == nil {
+// change the collection, or turn to another.
+func (s *Sorted[R, V]) Ascend(from R, visit func(*Item[R, V]) bool) {
+	if s.root == nil {
 		return
 	}
-	for number := root.pageOf(from, false); number < root.pages(); number++ {
-		page := s.read(key, root, number)
+	for number := s.root.value.pageOf(from, false); number < s.root.value.pages(); number++ {
+		page := s.read(number)
 		for at := search(page, from, false); at < len(page); at++ {
 			if !visit(&page[at]) {
 				return
@@ -139,83 +170,93 @@ func (s *Sorted[R, V]) Ascend(key Key, from R, visit func(*Item[R, V]) bool) {
 	}
 }
 
-// Delete removes the value of a rank that was added with [Sorted.Update].
-func (s *Sorted[R, V]) Delete(key Key, rank R) {
-	if root := s.roots.Get(key); root != nil {
-		number := root.pageOf(rank, true)
-		page := s.read(key, root, number)
+// Delete removes the value of a rank that no other value has.
+func (s *Sorted[R, V]) Delete(rank R) {
+	if s.root != nil {
+		number := s.root.value.pageOf(rank, true)
+		page := s.read(number)
 		if at := search(page, rank, true); at > 0 && page[at-1].Rank == rank {
-			s.remove(key, root, number, at-1, at)
+			s.remove(number, at-1, at)
 		}
 	}
 }
 
 // DeleteBefore removes the values whose rank is below the given one.
-func (s *Sorted[R, V]) DeleteBefore(key Key, rank R) {
-	for root := s.roots.Get(key); root != nil && len(root.first) > 0 && root.first[0].Rank < rank; root = s.roots.Get(key) {
-		s.remove(key, root, 0, 0, search(root.first, rank, false))
+func (s *Sorted[R, V]) DeleteBefore(rank R) {
+	for s.root != nil && len(s.root.value.first) > 0 && s.root.value.first[0].Rank < rank {
+		s.remove(0, 0, search(s.root.value.first, rank, false))
 	}
 }
 
-// Clear removes the key's collection.
-func (s *Sorted[R, V]) Clear(key Key) {
-	if root := s.roots.Get(key); root != nil {
-		for number := 1; number < root.pages(); number++ {
-			s.pages.Delete(s.pageKey(key, root, number))
+// Clear removes all values.
+func (s *Sorted[R, V]) Clear() {
+	if s.root != nil {
+		for number := 1; number < s.root.value.pages(); number++ {
+			s.pages.Delete(s.pageKey(number))
 		}
-		s.roots.Delete(key)
+		s.roots.delete(s.root, s.key.Hash)
+		s.root = nil
 	}
 }
 
-func (s *Sorted[R, V]) remove(key Key, root *Root[R, V], number, from, to int) {
-	page := s.change(key, root, number)
+func (s *Sorted[R, V]) remove(number, from, to int) {
+	root, page := &s.root.value, s.change(number)
 	if *page = slices.Delete(*page, from, to); len(*page) > 0 {
 		return
 	} else if root.more == nil {
-		s.roots.Delete(key)
+		if cap(*page) <= 4 && len(s.spare) < mostSpare {
+			s.spare = append(s.spare, *page)
+		}
+		s.Clear()
 		return
 	}
-	if root = s.roots.Update(key); number == 0 {
+	if s.roots.change(s.root); number == 0 {
 		number = 1
-		root.first = s.read(key, root, number)
+		root.first = s.read(number)
 	}
-	s.pages.Delete(s.pageKey(key, root, number))
+	s.pages.Delete(s.pageKey(number))
 	d := root.more
 	if d.bounds, d.ids = slices.Delete(d.bounds, number-1, number), slices.Delete(d.ids, number-1, number); len(d.ids) == 0 {
 		root.more = nil
 	}
 }
 
-func (s *Sorted[R, V]) addPage(key Key, number int, bound R) *[]Item[R, V] {
-	root := s.roots.Update(key)
-	if root.more == nil {
+func (s *Sorted[R, V]) addPage(number int, bound R) *[]Item[R, V] {
+	root := &s.root.value
+	if s.roots.change(s.root); root.more == nil {
 		root.more = new(directory[R])
 	}
 	d := root.more
 	d.bounds, d.ids, d.nextID = slices.Insert(d.bounds, number-1, bound), slices.Insert(d.ids, number-1, d.nextID), d.nextID+1
-	return s.change(key, root, number)
+	return s.change(number)
 }
 
-func (s *Sorted[R, V]) pageKey(key Key, root *Root[R, V], number int) Key {
-	s.name = binary.AppendUvarint(append(s.name[:0], key.Bytes...), root.more.ids[number-1])
+func (s *Sorted[R, V]) pageKey(number int) Key {
+	s.name = binary.AppendUvarint(append(s.name[:0], s.key.Bytes...), s.root.value.more.ids[number-1])
 	return GroupedKey(s.name)
 }
 
-func (s *Sorted[R, V]) read(key Key, root *Root[R, V], number int) []Item[R, V] {
+func (s *Sorted[R, V]) read(number int) []Item[R, V] {
 	if number == 0 {
-		return root.first
-	} else if page := s.pages.Get(s.pageKey(key, root, number)); page != nil {
+		return s.root.value.first
+	}
+	return s.readPage(number)
+}
+
+func (s *Sorted[R, V]) readPage(number int) []Item[R, V] {
+	if page := s.pages.Get(s.pageKey(number)); page != nil {
 		return *page
 	}
 	s.pages.check(fmt.Errorf("page %d is missing", number))
 	return nil
 }
 
-func (s *Sorted[R, V]) change(key Key, root *Root[R, V], number int) *[]Item[R, V] {
+func (s *Sorted[R, V]) change(number int) *[]Item[R, V] {
 	if number == 0 {
-		return &s.roots.Update(key).first
+		s.roots.change(s.root)
+		return &s.root.value.first
 	}
-	return s.pages.Update(s.pageKey(key, root, number))
+	return s.pages.Update(s.pageKey(number))
 }
 
 func (r *Root[R, V]) pages() int {
@@ -230,7 +271,11 @@ func (r *Root[R, V]) pageOf(rank R, after bool) int {
 	if r.more == nil {
 		return 0
 	}
-	number, _ := slices.BinarySearchFunc(r.more.bounds, rank, func(bound, rank R) int {
+	return r.more.search(rank, after)
+}
+
+func (d *directory[R]) search(rank R, after bool) int {
+	number, _ := slices.BinarySearchFunc(d.bounds, rank, func(bound, rank R) int {
 		if bound < rank || after && bound == rank {
 			return -1
 		}

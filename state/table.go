@@ -35,6 +35,8 @@ type Table[V any] struct {
 	complete bool // the cache holds every value, so a miss needs no read
 	size     int64
 	resized  []*entry[V]
+	// spare entries are reused, which spares short-lived state the garbage collector.
+	spare []*entry[V]
 
 	prefetcher prefetcher[V]
 
@@ -42,7 +44,7 @@ type Table[V any] struct {
 	dirty      []change[V]
 	frozen     *changeSet[V]
 	// Deleted entries leave the cache once the disk knows of their deletion.
-	deleted, deletedFrozen []*entry[V]
+	deleted, deletedFrozen []deletedEntry[V]
 }
 
 // NewTable opens a table, whose name is unique in the store and stable across runs.
@@ -82,6 +84,13 @@ func (t *Table[V]) Prefetches(needs func(places []*byte, value *V) []*byte) {
 
 // Get returns a key's value, or nil. A change to it lasts only through [Table.Update].
 func (t *Table[V]) Get(key Key) *V {
+	if e := t.lookup(key); e != nil {
+		return &e.value
+	}
+	return nil
+}
+
+func (t *Table[V]) lookup(key Key) *entry[V] {
 	e := t.find(key)
 	if e == nil && !t.complete {
 		e = t.load(key)
@@ -89,39 +98,46 @@ func (t *Table[V]) Get(key Key) *V {
 	if e == nil || !e.present {
 		return nil
 	}
-	return &e.value
+	return e
 }
 
 // Update returns a key's value for the caller to change. A new one is zero.
-func (t *Table[V]) Update(key Key) *V {
+func (t *Table[V]) Update(key Key) *V { return &t.update(key).value }
+
+func (t *Table[V]) update(key Key) *entry[V] {
 	e := t.find(key)
 	if e == nil {
 		e = t.load(key)
 	}
 	e.present = true
 	t.change(e)
-	return &e.value
+	return e
 }
 
 // Delete removes a key's value.
-func (t *Table[V]) Delete(key Key) { t.delete(key, !t.complete) }
+func (t *Table[V]) Delete(key Key) {
+	if e := t.find(key); e == nil && !t.complete {
+		t.delete(t.add(key, true), key.Hash)
+	} else if e != nil && e.present {
+		t.delete(e, key.Hash)
+	}
+}
 
-func (t *Table[V]) delete(key Key, mayBeStored bool) {
-	e := t.find(key)
-	if e == nil && mayBeStored {
-		e = t.add(key, true)
-	} else if e == nil || !e.present {
+func (t *Table[V]) delete(e *entry[V], hash uint64) {
+	e.present, e.value = false, *new(V)
+	if e.dirtyIn == t.generation && !e.stored { // The disk never saw it, and never will.
+		t.index.remove(hash, e)
+		t.forget(e)
+		t.spare = append(t.spare, e)
 		return
 	}
-	var zero V
-	e.present, e.value = false, zero
 	t.change(e)
-	if e.stored {
-		t.deleted = append(t.deleted, e)
-	} else { // The disk never saw it, and never will.
-		t.index.remove(key.Hash, e)
-		t.forget(e)
-	}
+	t.deleted = append(t.deleted, deletedEntry[V]{e, hash})
+}
+
+type deletedEntry[V any] struct {
+	*entry[V]
+	hash uint64
 }
 
 // Encoded appends the stored form of a value to dst, and does not cache it.
@@ -195,12 +211,15 @@ func (t *Table[V]) Unwritten(visit func(Key)) {
 func (t *Table[V]) find(key Key) *entry[V] {
 	e := t.index.find(key)
 	if e != nil {
-		e.lastUsed = t.store.tick
-		if t.frozen != nil && e.dirtyIn == t.generation-1 && e.dirtyIn != 0 {
-			t.frozen.preserve(e)
-		}
+		t.use(e)
 	}
 	return e
+}
+
+func (t *Table[V]) use(e *entry[V]) {
+	if e.lastUsed = t.store.tick; t.frozen != nil && e.dirtyIn == t.generation-1 && e.dirtyIn != 0 {
+		t.frozen.preserve(e)
+	}
 }
 
 func (t *Table[V]) load(key Key) *entry[V] {
@@ -218,7 +237,13 @@ func (t *Table[V]) load(key Key) *entry[V] {
 }
 
 func (t *Table[V]) add(key Key, stored bool) *entry[V] {
-	e := &entry[V]{stored: stored, lastUsed: t.store.tick}
+	var e *entry[V]
+	if last := len(t.spare) - 1; last >= 0 {
+		e, t.spare = t.spare[last], t.spare[:last]
+	} else {
+		e = new(entry[V])
+	}
+	e.stored, e.lastUsed = stored, t.store.tick
 	e.key = append(e.inline[:0], key.Bytes...)
 	e.size = t.baseSize(e)
 	t.size += int64(e.size)
@@ -281,7 +306,7 @@ func (t *Table[V]) measure() int64 {
 	}
 	clear(t.resized)
 	t.resized = t.resized[:0]
-	return t.size
+	return t.size + int64(len(t.spare))*int64(unsafe.Sizeof(entry[V]{}))
 }
 
 func (t *Table[V]) prefetch(hashes []uint64) {
@@ -322,7 +347,7 @@ func (t *Table[V]) evict() {
 
 func (t *Table[V]) evictOlder(age uint32) {
 	evicted := t.newChangeSet(nil)
-	t.complete = false
+	t.complete, t.spare = false, nil
 	t.index.rebuild(t.index.count*3/4, func(e *entry[V]) bool {
 		if t.store.tick-e.lastUsed < age {
 			return true
@@ -340,11 +365,11 @@ func (t *Table[V]) freeze() changes {
 	// By now the previous barrier's deletions are on disk.
 	for _, e := range t.deletedFrozen {
 		if !e.present && e.size != 0 && e.dirtyIn < t.generation {
-			t.index.remove(GroupedKey(e.key).Hash, e)
-			t.forget(e)
+			t.index.remove(e.hash, e.entry)
+			t.forget(e.entry)
 		}
 	}
-	t.deletedFrozen, t.deleted = t.deleted, nil
+	t.deletedFrozen, t.deleted, t.spare = t.deleted, nil, nil
 	t.frozen, t.dirty = t.newChangeSet(t.dirty), nil
 	t.generation++
 	return t.frozen

@@ -12,11 +12,12 @@ const Never = math.MaxInt64
 // Timers is a set of (time, key) pairs that may outgrow memory. They are stored as
 // the keys of a table, time first, and the earliest are also kept in a queue.
 type Timers struct {
-	table *Table[struct{}]
+	table *Table[uint64] // A value, which is not stored, is the hash of the timer's key.
 	queue timerQueue
 	// Exactly the timers below limit are in the queue. Nil is no limit.
 	limit        []byte
 	name, popped []byte
+	unfetched    int // pops until the next prefetch
 }
 
 // NewTimers opens a set of timers.
@@ -42,7 +43,7 @@ func (t *Timers) Add(time int64, key Key) {
 	} else if e.present {
 		return
 	}
-	e.present = true
+	e.present, e.value = true, key.Hash
 	t.table.change(e)
 	if queued {
 		t.queue.push(timer{time, e})
@@ -52,7 +53,11 @@ func (t *Timers) Add(time int64, key Key) {
 // Remove cancels a timer, if it is set.
 func (t *Timers) Remove(time int64, key Key) {
 	name, queued := t.locate(time, key)
-	t.table.delete(name, !queued)
+	if e := t.table.find(name); e == nil && !queued {
+		t.table.delete(t.table.add(name, true), name.Hash)
+	} else if e != nil && e.present {
+		t.table.delete(e, name.Hash)
+	}
 }
 
 // Next returns a time before which no timer is set.
@@ -72,19 +77,47 @@ func (t *Timers) Pop(upTo int64) (time int64, key Key, ok bool) {
 		if t.queue.len() == 0 || t.queue.first().time > upTo {
 			break
 		}
-		if first := t.queue.pop(); first.entry.present {
-			name := first.entry.key
-			t.table.delete(GroupedKey(name), false)
-			t.popped = append(append(t.popped[:0], name[0]), name[1+8:]...)
-			return first.time, GroupedKey(t.popped), true
+		if t.unfetched--; t.unfetched <= 0 {
+			t.prefetchNext()
+		}
+		if first := t.queue.pop(); first.set() {
+			key := t.keyOf(first.entry.key, first.entry.value)
+			t.table.use(first.entry)
+			t.table.delete(first.entry, timerHash(first.time, key.Hash))
+			return first.time, key, true
 		}
 	}
 	return 0, Key{}, false
 }
 
+func (t *Timers) keyOf(name []byte, hash uint64) Key {
+	t.popped = append(append(t.popped[:0], name[0]), name[1+8:]...)
+	return Key{t.popped, hash}
+}
+
+// prefetchNext does for the next timers what a task does for a batch.
+func (t *Timers) prefetchNext() {
+	var keys, names [PrefetchSize]uint64
+	next := t.queue.upcoming(PrefetchSize)
+	if t.unfetched = PrefetchSize; len(next) == PrefetchSize {
+		for i, x := range next {
+			keys[i] = x.entry.value
+			names[i] = timerHash(x.time, keys[i])
+		}
+		t.table.prefetch(names[:])
+		t.table.store.Prefetch(keys[:])
+	}
+}
+
+// timerHash is cheaper than hashing a name, and as good given a good hash of the key.
+func timerHash(time int64, keyHash uint64) uint64 {
+	mixed := uint64(time) * 0x9e3779b97f4a7c15
+	return keyHash ^ mixed ^ mixed>>32
+}
+
 // Empty reports whether no timer is known to be set.
 func (t *Timers) Empty() bool {
-	for t.queue.len() > 0 && !t.queue.first().entry.present {
+	for t.queue.len() > 0 && !t.queue.first().set() {
 		t.queue.pop()
 	}
 	return t.Next() == Never
@@ -92,7 +125,7 @@ func (t *Timers) Empty() bool {
 
 func (t *Timers) locate(time int64, key Key) (name Key, queued bool) {
 	t.name = append(appendTime(append(t.name[:0], key.Bytes[0]), time), key.Encoding()...)
-	return GroupedKey(t.name), t.limit == nil || bytes.Compare(t.name[1:], t.limit) < 0
+	return Key{t.name, timerHash(time, key.Hash)}, t.limit == nil || bytes.Compare(t.name[1:], t.limit) < 0
 }
 
 // load refills the empty queue from disk, and reports false if it could not.
@@ -125,9 +158,10 @@ func (t *Timers) load() bool {
 	}
 	for _, name := range names {
 		if t.limit == nil || bytes.Compare(name[1:], t.limit) < 0 {
-			e := table.add(GroupedKey(name), true)
-			e.present = true
-			t.queue.push(timer{readTime(name[1:]), e})
+			time, keyHash := readTime(name[1:]), GroupedKey(name[8:]).Hash
+			e := table.add(Key{name, timerHash(time, keyHash)}, true)
+			e.present, e.value = true, keyHash
+			t.queue.push(timer{time, e})
 		}
 	}
 	return true
@@ -135,7 +169,7 @@ func (t *Timers) load() bool {
 
 // evict moves all the timers to disk, if they are what fills the memory.
 func (t *Timers) evict() {
-	if t.table.index.count > 0 && t.measure() > t.table.store.size/8 {
+	if t.table.spare = nil; t.table.index.count > 0 && t.measure() > t.table.store.size/8 {
 		t.limit = appendTime(nil, t.Next())
 		t.queue = timerQueue{}
 		t.table.evictOlder(0)
@@ -146,7 +180,7 @@ func (t *Timers) measure() int64 {
 	if t.queue.len() > 2*t.table.index.count+1024 { // mostly cancelled
 		t.queue.dropStale()
 	}
-	return t.table.size + int64(t.queue.len())*32
+	return t.table.measure() + int64(t.queue.len())*32
 }
 
 func (t *Timers) prefetch([]uint64) {}
@@ -163,8 +197,8 @@ func readTime(src []byte) int64 { return int64(binary.BigEndian.Uint64(src) ^ 1<
 // noValue is the codec of a table that has only keys.
 type noValue struct{}
 
-func (noValue) Append(dst []byte, _ *struct{}) []byte          { return dst }
-func (noValue) Decode(src []byte, _ *struct{}) ([]byte, error) { return src, nil }
-func (noValue) Flat() bool                                     { return true }
-func (noValue) HeapSize(*struct{}) int                         { return 0 }
-func (noValue) Type() string                                   { return "timers" }
+func (noValue) Append(dst []byte, _ *uint64) []byte          { return dst }
+func (noValue) Decode(src []byte, _ *uint64) ([]byte, error) { return src, nil }
+func (noValue) Flat() bool                                   { return true }
+func (noValue) HeapSize(*uint64) int                         { return 0 }
+func (noValue) Type() string                                 { return "timers" }

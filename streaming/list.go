@@ -25,11 +25,11 @@ func List[V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *ListState[V] 
 // Add appends to the current key's list.
 func (s *ListState[V]) Add(values ...V) {
 	key, next := s.life.task.CurrentKey(), int64(0)
-	if last := s.items.Floor(key, math.MaxInt64); last != nil {
+	if last := s.items.Of(key).Floor(math.MaxInt64); last != nil {
 		next = last.Rank + 1
 	}
 	for i, value := range values {
-		e := s.items.Insert(key, next+int64(i))
+		e := s.items.Insert(next + int64(i))
 		e.value = value
 		s.life.renew(&e.until)
 	}
@@ -46,4 +46,4 @@ func (s *ListState[V]) All() iter.Seq[V] {
 func (s *ListState[V]) Get() []V { return slices.Collect(s.All()) }
 
 // Clear empties the list.
-func (s *ListState[V]) Clear() { s.items.Clear(s.life.task.CurrentKey()) }
+func (s *ListState[V]) Clear() { s.items.Of(s.life.task.CurrentKey()).Clear() }

@@ -33,19 +33,21 @@ func MapOf[E, V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *MapState[
 	return s
 }
 
-func (s *MapState[E, V]) locate(entry E) (state.Key, string) {
+// locate turns to the current key's map, and returns an entry's rank.
+func (s *MapState[E, V]) locate(entry E) string {
 	var notNull bool
 	if s.buf, notNull = s.keys.Append(s.buf[:0], entry); !notNull {
 		s.life.task.Fail(errors.New("the key of a map's entry is null"))
 	}
-	return s.life.task.CurrentKey(), string(s.buf)
+	s.items.Of(s.life.task.CurrentKey())
+	return string(s.buf)
 }
 
 // Get returns an entry of the current key's map. If you change a map or slice
 // within the value, Put it again.
 func (s *MapState[E, V]) Get(entry E) (value V, ok bool) {
-	key, rank := s.locate(entry)
-	e := s.items.Get(key, rank)
+	rank := s.locate(entry)
+	e := s.items.Get(rank)
 	if e == nil || !s.life.alive(e.until) {
 		return value, false
 	}
@@ -75,13 +77,13 @@ func (s *MapState[E, V]) All() iter.Seq2[E, V] {
 }
 
 // Clear empties the map.
-func (s *MapState[E, V]) Clear() { s.items.Clear(s.life.task.CurrentKey()) }
+func (s *MapState[E, V]) Clear() { s.items.Of(s.life.task.CurrentKey()).Clear() }
 
 // What follows serves lists too.
 
 func refresh[R cmp.Ordered, V any](l *lifetime, items *state.Sorted[R, expiring[V]], rank R) {
 	if l.ttl.RefreshOnRead {
-		e, _ := items.Update(l.task.Key, rank)
+		e, _ := items.Update(rank)
 		l.renew(&e.until)
 	}
 }
@@ -89,7 +91,7 @@ func refresh[R cmp.Ordered, V any](l *lifetime, items *state.Sorted[R, expiring[
 // eachItem looks each item up afresh, so that yield may change the collection.
 func eachItem[R cmp.Ordered, V any](l *lifetime, items *state.Sorted[R, expiring[V]], from R, after func(R) R, yield func(R, V) bool) {
 	key := l.task.CurrentKey()
-	for item := items.Ceiling(key, from); item != nil; item = items.Ceiling(key, from) {
+	for item := items.Of(key).Ceiling(from); item != nil; item = items.Of(key).Ceiling(from) {
 		rank, e := item.Rank, item.Value
 		if from = after(rank); l.alive(e.until) {
 			if refresh(l, items, rank); !yield(rank, e.value) {
@@ -106,14 +108,14 @@ func sweepItems[R cmp.Ordered, V any](l *lifetime, name string, items *state.Sor
 	var expired []R
 	sweep(l, name, items.Roots(), func(key state.Key, _ *state.Root[R, expiring[V]], dead func(int64) bool) {
 		expired = expired[:0]
-		items.Ascend(key, least, func(item *state.Item[R, expiring[V]]) bool {
+		items.Of(key).Ascend(least, func(item *state.Item[R, expiring[V]]) bool {
 			if dead(item.Value.until) {
 				expired = append(expired, item.Rank)
 			}
 			return true
 		})
 		for _, rank := range expired {
-			items.Delete(key, rank)
+			items.Delete(rank)
 		}
 	})
 }

@@ -13,13 +13,13 @@ type Buffer[T any] struct {
 func NewBuffer[T any](t *Task, name string, release func(T)) *Buffer[T] {
 	b := &Buffer[T]{task: t, records: NewSorted[int64, T](t, name)}
 	b.timers = t.NewTimers(name+"/timers", EventTime, func(at int64) error {
-		b.records.Ascend(t.Key, at, func(item *state.Item[int64, T]) bool {
+		b.records.Of(t.Key).Ascend(at, func(item *state.Item[int64, T]) bool {
 			if item.Rank == at {
 				release(item.Value)
 			}
 			return item.Rank == at
 		})
-		b.records.DeleteBefore(t.Key, at+1)
+		b.records.DeleteBefore(at + 1)
 		return nil
 	})
 	return b
@@ -27,6 +27,6 @@ func NewBuffer[T any](t *Task, name string, release func(T)) *Buffer[T] {
 
 // Add keeps the current record, which must be ahead of the watermark.
 func (b *Buffer[T]) Add(record T) {
-	*b.records.Insert(b.task.Key, b.task.Meta.Time) = record
+	*b.records.Of(b.task.Key).Insert(b.task.Meta.Time) = record
 	b.timers.Add(b.task.Meta.Time, b.task.Key)
 }

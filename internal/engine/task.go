@@ -61,6 +61,7 @@ type Task struct {
 	hooks     hooks
 	timers    [2][]timerSet
 	outputs   []*output
+	arrival   int64 // of what timers emit: when the step began
 	flushed   time.Time
 
 	// A source's task has a control channel; any other has an inbox.
@@ -139,6 +140,7 @@ func (t *Task) step(work func()) {
 		}
 		t.Meta, t.Key = Meta{}, state.Key{}
 	}()
+	t.arrival = t.Run.Now()
 	work()
 }
 

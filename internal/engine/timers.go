@@ -49,10 +49,10 @@ func (t *Task) fireTimers(domain Domain, upTo int64) {
 			return
 		}
 		if at, key, ok := set.Pop(next); ok {
-			t.Meta, t.Key = Meta{Time: at, Arrival: t.Run.Now()}, key
+			t.Meta, t.Key = Meta{Time: at, Arrival: t.arrival}, key
 			if domain == ProcessingTime {
 				if t.Meta.Time = t.Progress.Newest; t.Meta.Time == MinTime {
-					t.Meta.Time = t.Meta.Arrival
+					t.Meta.Time = upTo
 				}
 			}
 			t.operator = set.operator

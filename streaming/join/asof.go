@@ -38,9 +38,9 @@ func AsOf[K, T, V, Out any](records streaming.Keyed[K, T], table streaming.Table
 		versions := engine.NewSorted[int64, version[V]](t, "versions")
 		join := func(record T) {
 			var row schemas.Optional[V]
-			if current := versions.Floor(t.Key, t.Meta.Time); current != nil {
+			if current := versions.Of(t.Key).Floor(t.Meta.Time); current != nil {
 				row = current.Value.row
-			} else if next := versions.Ceiling(t.Key, t.Meta.Time); next != nil && next.Value.replacedOthers {
+			} else if next := versions.Ceiling(t.Meta.Time); next != nil && next.Value.replacedOthers {
 				t.SetAsideLate(record)
 				return
 			}
@@ -49,10 +49,10 @@ func AsOf[K, T, V, Out any](records streaming.Keyed[K, T], table streaming.Table
 		}
 		// A delete is kept as the last version, so that an older upsert cannot undo it.
 		retire := t.NewTimers("versions/timers", engine.EventTime, func(at int64) error {
-			if older := versions.Floor(t.Key, at-1); older != nil {
-				current, _ := versions.Update(t.Key, at)
+			if older := versions.Of(t.Key).Floor(at - 1); older != nil {
+				current, _ := versions.Update(at)
 				current.replacedOthers = true
-				versions.DeleteBefore(t.Key, at)
+				versions.DeleteBefore(at)
 			}
 			return nil
 		})
@@ -67,16 +67,16 @@ func AsOf[K, T, V, Out any](records streaming.Keyed[K, T], table streaming.Table
 		})
 		changes.Handle(t, func(change connector.Change[K, V]) error {
 			at := t.Meta.Time
-			next := versions.Ceiling(t.Key, at+1)
+			next := versions.Of(t.Key).Ceiling(at + 1)
 			if next != nil && next.Value.replacedOthers {
 				return nil // It was replaced before any record that can still be joined.
 			} else if next != nil {
 				retire.Add(next.Rank, t.Key)
 			}
-			if versions.Floor(t.Key, at-1) != nil {
+			if versions.Floor(at-1) != nil {
 				retire.Add(at, t.Key)
 			}
-			v, _ := versions.Update(t.Key, at)
+			v, _ := versions.Update(at)
 			v.row = schemas.Optional[V]{Value: change.Value, Valid: !change.Deleted}
 			return nil
 		})

@@ -72,8 +72,8 @@ type side[T any] struct {
 func newSide[T any](t *engine.Task, name string, lower, upper int64) *side[T] {
 	s := &side[T]{task: t, lower: lower, upper: upper, records: engine.NewSorted[int64, T](t, name)}
 	s.timers = t.NewTimers(name+"/timers", engine.EventTime, func(at int64) error {
-		s.records.DeleteBefore(t.Key, at-upper)
-		if first := s.records.Ceiling(t.Key, engine.MinTime); first != nil {
+		s.records.Of(t.Key).DeleteBefore(at - upper)
+		if first := s.records.Ceiling(engine.MinTime); first != nil {
 			s.cleanUpAfter(first.Rank)
 		}
 		return nil
@@ -94,7 +94,7 @@ func arrive[A, B any](own *side[A], other *side[B], late func(A), pair func(A, B
 			late(record)
 			return nil
 		}
-		other.records.Ascend(t.Key, at+own.lower, func(partner *state.Item[int64, B]) bool {
+		other.records.Of(t.Key).Ascend(at+own.lower, func(partner *state.Item[int64, B]) bool {
 			if partner.Rank > at+own.upper {
 				return false
 			}
@@ -103,10 +103,10 @@ func arrive[A, B any](own *side[A], other *side[B], late func(A), pair func(A, B
 			return true
 		})
 		if at+own.upper >= t.Progress.Watermark {
-			if own.records.Roots().Get(t.Key) == nil {
+			if own.records.Of(t.Key).Empty() {
 				own.cleanUpAfter(at)
 			}
-			*own.records.Insert(t.Key, at) = record
+			*own.records.Insert(at) = record
 		}
 		return nil
 	}

@@ -42,6 +42,7 @@ func newPanes[T, Acc any](b base[Acc], trigger *Trigger[T]) *panes[T, Acc] {
 
 func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 	key, watermark := p.task.Key, p.watermark()
+	p.panes.Of(key)
 	p.spans = p.assign(p.spans[:0], p.now())
 	for _, s := range p.spans {
 		var merged pane[Acc]
@@ -52,7 +53,7 @@ func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 		if s.end-1 <= watermark-p.lateness {
 			continue
 		}
-		window, isNew := p.panes.Update(key, s.end)
+		window, isNew := p.panes.Update(s.end)
 		ended := s.end-1 <= watermark
 		if isNew {
 			*window, window.start = merged, s.start
@@ -73,8 +74,8 @@ func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 // mergeSessions takes out the sessions that a new one touches, and returns them as
 // one. Armed says that a timer of theirs is still to come, and will find it.
 func (p *panes[T, Acc]) mergeSessions(s span) (_ span, merged pane[Acc], armed bool) {
-	key, from, first := p.task.Key, s.start, true
-	for item := p.panes.Ceiling(key, from); item != nil && item.Value.start <= s.end; item = p.panes.Ceiling(key, from) {
+	from, first := s.start, true
+	for item := p.panes.Ceiling(from); item != nil && item.Value.start <= s.end; item = p.panes.Ceiling(from) {
 		end, old := item.Rank, &item.Value
 		s, armed = span{min(s.start, old.start), max(s.end, end)}, armed || end-1 > p.watermark()
 		if first {
@@ -83,7 +84,7 @@ func (p *panes[T, Acc]) mergeSessions(s span) (_ span, merged pane[Acc], armed b
 			p.merge(&merged.acc, &old.acc)
 			merged.status.merge(&old.status)
 		}
-		p.panes.Delete(key, end)
+		p.panes.Delete(end)
 	}
 	return s, merged, armed
 }
@@ -115,25 +116,28 @@ func (p *panes[T, Acc]) actAs(timing Timing, s span, window *pane[Acc], action A
 	window.acc, window.filled, window.status.unfired = *new(Acc), false, 0
 	// Nothing else would ever remove the global window of a key that stays away.
 	if s == globalSpan && window.status.memo == nil && window.status.timers == [2]schemas.Optional[int64]{} {
-		p.panes.Delete(p.task.Key, s.end)
+		p.panes.Delete(s.end)
 		p.ends.Remove(s.end-p.lead(), p.task.Key)
 	}
 }
 
 func (p *panes[T, Acc]) onEnd(at int64) error {
 	key, end := p.task.Key, at+p.lead()
-	if p.panes.Get(key, end) != nil {
-		window, _ := p.panes.Update(key, end)
+	if p.panes.Of(key).Get(end) != nil {
+		window, _ := p.panes.Update(end)
 		s := span{window.start, end}
 		if p.actAs(OnTime, s, window, p.trigger.OnEnd(p.state(s, window, true))); p.lateness > 0 {
 			p.ends.Add(at+p.lateness, key)
 		}
 	}
-	p.panes.DeleteBefore(key, end-p.lateness)
-	p.panes.Delete(key, end-p.lateness)
+	if end == globalSpan.end {
+		p.panes.Clear()
+	} else {
+		p.panes.DeleteBefore(end - p.lateness + 1)
+	}
 	// A session that grew left its timer behind.
 	if p.kind == session {
-		if next := p.panes.Ceiling(key, end+1); next != nil {
+		if next := p.panes.Ceiling(end + 1); next != nil {
 			p.ends.Add(next.Rank-p.lead(), key)
 		}
 	}
@@ -141,16 +145,15 @@ func (p *panes[T, Acc]) onEnd(at int64) error {
 }
 
 func (p *panes[T, Acc]) onTimer(domain streaming.TimeDomain, at int64) {
-	key := p.task.Key
 	p.spans = p.spans[:0]
-	p.panes.Ascend(key, engine.MinTime, func(item *state.Item[int64, pane[Acc]]) bool {
+	p.panes.Of(p.task.Key).Ascend(engine.MinTime, func(item *state.Item[int64, pane[Acc]]) bool {
 		if item.Value.status.timers[domain] == schemas.Some(at) {
 			p.spans = append(p.spans, span{item.Value.start, item.Rank})
 		}
 		return true
 	})
 	for _, s := range p.spans {
-		window, _ := p.panes.Update(key, s.end)
+		window, _ := p.panes.Update(s.end)
 		window.status.timers[domain] = schemas.Optional[int64]{}
 		// The watermark may have jumped past the end, whose own timer is yet to fire.
 		ended := s.end-1 <= p.watermark() && (domain == streaming.ProcessingTime || s.end-1 <= max(at, p.task.Sent()))

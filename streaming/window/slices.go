@@ -38,15 +38,22 @@ func (s *sliced[T, Acc]) endAfter(at int64) int64 {
 	return floor(at, s.slide, s.offset+s.size) + s.slide
 }
 
+func (s *sliced[T, Acc]) turnTo(key state.Key) {
+	if s.slices.Of(key); s.blocks != nil {
+		s.blocks.Of(key)
+	}
+}
+
 func (s *sliced[T, Acc]) add(_ T, fill func(*Acc)) bool {
 	key, at, watermark := s.task.Key, s.now(), s.watermark()
 	last := s.lastEnd(at)
 	if last <= at || last-1+s.lateness <= watermark {
 		return false
 	}
-	acc, isNew := s.slices.Update(key, floor(at, s.width, s.offset))
+	s.turnTo(key)
+	acc, isNew := s.slices.Update(floor(at, s.width, s.offset))
 	if fill(acc); s.blocks != nil {
-		acc, _ = s.blocks.Update(key, floor(at, s.block, s.offset))
+		acc, _ = s.blocks.Update(floor(at, s.block, s.offset))
 		fill(acc)
 	}
 	if !isNew && at > watermark {
@@ -67,6 +74,7 @@ func (s *sliced[T, Acc]) add(_ T, fill func(*Acc)) bool {
 func (s *sliced[T, Acc]) onTimer(at int64) error {
 	key, end := s.task.Key, at+s.lead()
 	next := s.endAfter(end)
+	s.turnTo(key)
 	if next-s.slide == end {
 		s.emit(end, OnTime)
 	}
@@ -74,13 +82,13 @@ func (s *sliced[T, Acc]) onTimer(at int64) error {
 	if s.lateness > 0 {
 		kept = s.endAfter(end-s.lateness) - s.size
 	}
-	if s.slices.DeleteBefore(key, kept); s.blocks != nil {
-		s.blocks.DeleteBefore(key, kept)
+	if s.slices.DeleteBefore(kept); s.blocks != nil {
+		s.blocks.DeleteBefore(kept)
 	}
-	if item := s.slices.Ceiling(key, next-s.size); item != nil && item.Rank < next {
+	if item := s.slices.Ceiling(next - s.size); item != nil && item.Rank < next {
 		s.timers.Add(next-s.lead(), key)
 	} else if item == nil && s.lateness > 0 { // Slices are left only for late records.
-		if item = s.slices.Floor(key, engine.MaxTime); item != nil {
+		if item = s.slices.Floor(engine.MaxTime); item != nil {
 			s.timers.Add(s.lastEnd(item.Rank)-1+s.lateness, key)
 		}
 	}
@@ -90,13 +98,13 @@ func (s *sliced[T, Acc]) onTimer(at int64) error {
 func (s *sliced[T, Acc]) emit(end int64, timing Timing) {
 	window, found := span{end - s.size, end}, false
 	if s.size == s.width {
-		if acc := s.slices.Get(s.task.Key, window.start); acc != nil {
+		if acc := s.slices.Get(window.start); acc != nil {
 			s.fire(window, timing, acc)
 		}
 		return
 	}
 	mergeFrom := func(parts *state.Sorted[int64, Acc], from, to int64) {
-		parts.Ascend(s.task.Key, from, func(item *state.Item[int64, Acc]) bool {
+		parts.Ascend(from, func(item *state.Item[int64, Acc]) bool {
 			if item.Rank < to {
 				s.merge(&s.total, &item.Value)
 				found = true
