@@ -145,6 +145,12 @@ func keyAppendHex(dst, array []byte) []byte {
 // Decode returns the key that src encodes, with nothing after it. Times come back in UTC.
 func (c *KeyCodec[K]) Decode(src []byte) (K, error) {
 	var key, zero K
+	if c.bareInt64 {
+		if value, size := binary.Varint(src); size == len(src) && size > 0 {
+			*(*int64)(unsafe.Pointer(&key)) = value
+			return key, nil
+		}
+	}
 	r := binReader{src: src}
 	for i := range c.fields {
 		if !c.fields[i].decode(&r, unsafe.Pointer(&key)) {

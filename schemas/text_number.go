@@ -1,10 +1,13 @@
 package schemas
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
+	"math/bits"
 	"strconv"
 	"strings"
+	"unsafe"
 )
 
 var (
@@ -23,7 +26,18 @@ type textDecimal struct {
 
 // parseTextDigits reads a plain run of digits, which is what most numbers are.
 func parseTextDigits(text string) (n uint64, ok bool) {
-	for i := range len(text) {
+	i := 0
+	for ; i+8 <= len(text); i += 8 {
+		word := eightBytes(text, i)
+		if nonDigits(word) != 0 {
+			return 0, false
+		}
+		// Digits join into pairs, the pairs into fours, and those into one number.
+		word = word & 0x0f0f0f0f0f0f0f0f * (10<<8 + 1) >> 8
+		word = word & 0x00ff00ff00ff00ff * (100<<16 + 1) >> 16
+		n = n*1e8 + word&0x0000ffff0000ffff*(10000<<32+1)>>32
+	}
+	for ; i < len(text); i++ {
 		digit := text[i] - '0'
 		if digit > 9 {
 			return 0, false
@@ -31,6 +45,16 @@ func parseTextDigits(text string) (n uint64, ok bool) {
 		n = n*10 + uint64(digit)
 	}
 	return n, len(text) > 0 && len(text) <= 19
+}
+
+func eightBytes(text string, i int) uint64 {
+	return binary.LittleEndian.Uint64(unsafe.Slice(unsafe.StringData(text), len(text))[i:])
+}
+
+// nonDigits has its lowest set bit in the first byte that is not a digit.
+func nonDigits(word uint64) uint64 {
+	const ones = 0x0101010101010101
+	return ((word + ones*(0x80-'9'-1)) | (word - ones*'0')) & (ones * 0x80)
 }
 
 // parseTextDecimal reads a number with an optional sign, point and exponent.
@@ -74,6 +98,11 @@ func parseTextDecimal(text string) (d textDecimal, err error) {
 
 // skipTextDigits returns the index of the first byte from i on that is not a digit.
 func skipTextDigits(text string, i int) int {
+	for ; i+8 <= len(text); i += 8 {
+		if others := nonDigits(eightBytes(text, i)); others != 0 {
+			return i + bits.TrailingZeros64(others)/8
+		}
+	}
 	for i < len(text) && text[i]-'0' <= 9 {
 		i++
 	}

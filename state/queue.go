@@ -2,13 +2,21 @@ package state
 
 import "slices"
 
+// A timer has an entry in its table, or else is loose and carries its key.
 type timer struct {
-	time  int64
-	entry *entry[uint64]
+	time    int64
+	keyHash uint64
+	entry   *entry[uint64]
+	key     [looseKeySize]byte
+	keySize uint8
 }
 
+const looseKeySize = 23
+
 // set is false for a timer that was cancelled, whose entry may be another's by now.
-func (x timer) set() bool { return x.entry.present && readTime(x.entry.key[1:]) == x.time }
+func (x *timer) set() bool {
+	return x.entry == nil || x.entry.present && readTime(x.entry.key[1:]) == x.time
+}
 
 // A timerQueue is a priority queue. Most timers are set nearly in order, and those wait
 // in a plain line. The heap is written out because container/heap would box each one.
@@ -25,49 +33,58 @@ func (q *timerQueue) lineIsFirst() bool {
 }
 
 // first and pop need a queue that is not empty.
-func (q *timerQueue) first() timer {
+func (q *timerQueue) first() *timer {
 	if q.lineIsFirst() {
-		return q.line[q.head]
+		return &q.line[q.head]
 	}
-	return q.heap[0]
+	return &q.heap[0]
 }
 
 // upcoming returns the first timers of the line, even if they are not due yet.
 func (q *timerQueue) upcoming(most int) []timer { return q.line[q.head:min(q.head+most, len(q.line))] }
 
-func (q *timerQueue) push(x timer) {
+// push returns a timer for the caller to fill in.
+func (q *timerQueue) push(time int64) *timer {
 	const reach = 64 // how far a timer may move up the line
-	if len(q.line)-q.head <= reach || q.line[len(q.line)-reach].time <= x.time {
-		if q.head > len(q.line)/2 {
-			q.line, q.head = slices.Delete(q.line, 0, q.head), 0
+	var x *timer
+	if len(q.line)-q.head <= reach || q.line[len(q.line)-reach].time <= time {
+		if len(q.line) == cap(q.line) && q.head > len(q.line)/2 {
+			q.line, q.head = q.line[:copy(q.line, q.line[q.head:])], 0
 		}
-		q.line = append(q.line, x)
+		q.line = append(q.line, timer{})
 		i := len(q.line) - 1
-		for ; i > q.head && q.line[i-1].time > x.time; i-- {
+		for ; i > q.head && q.line[i-1].time > time; i-- {
 			q.line[i] = q.line[i-1]
 		}
-		q.line[i] = x
-		return
+		x = &q.line[i]
+	} else {
+		q.heap = append(q.heap, timer{})
+		i := len(q.heap) - 1
+		for ; i > 0 && q.heap[(i-1)/2].time > time; i = (i - 1) / 2 {
+			q.heap[i] = q.heap[(i-1)/2]
+		}
+		x = &q.heap[i]
 	}
-	q.heap = append(q.heap, x)
-	i := len(q.heap) - 1
-	for ; i > 0 && q.heap[(i-1)/2].time > x.time; i = (i - 1) / 2 {
-		q.heap[i] = q.heap[(i-1)/2]
-	}
-	q.heap[i] = x
+	x.time, x.entry = time, nil
+	return x
 }
 
-func (q *timerQueue) pop() (first timer) {
+func (q *timerQueue) pop() {
 	if q.lineIsFirst() {
-		first, q.line[q.head] = q.line[q.head], timer{}
 		q.head++
-		return first
+		return
 	}
-	first, last := q.heap[0], len(q.heap)-1
-	q.heap[0], q.heap[last] = q.heap[last], timer{}
-	q.heap = q.heap[:last]
+	last := len(q.heap) - 1
+	q.heap[0], q.heap = q.heap[last], q.heap[:last]
 	q.sink(0)
-	return first
+}
+
+func (q *timerQueue) each(visit func(*timer)) {
+	for _, timers := range [][]timer{q.line[q.head:], q.heap} {
+		for i := range timers {
+			visit(&timers[i])
+		}
+	}
 }
 
 func (q *timerQueue) sink(i int) {

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"unsafe"
+
+	"github.com/featurepipe/featurepipe/schemas"
 )
 
 // Sorted gives each key a collection of values in order of their ranks. It is cut
@@ -33,6 +36,7 @@ type Item[R cmp.Ordered, V any] struct {
 type Root[R cmp.Ordered, V any] struct {
 	first []Item[R, V]
 	more  *directory[R]
+	mark  int64
 }
 
 // A directory lists the other pages. No rank on one is below its bound, or above the next.
@@ -46,7 +50,11 @@ const pageSize, mostSpare = 128, 16 << 10
 
 // NewSorted opens a set of collections.
 func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], error) {
-	roots, err := NewTable[Root[R, V]](s, name)
+	codec, err := newRootCodec[R, V]()
+	if err != nil {
+		return nil, fmt.Errorf("state %q: %w", name, err)
+	}
+	roots, err := NewTableWith(s, name, codec)
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +72,21 @@ func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], erro
 	return &Sorted[R, V]{roots: roots, pages: pages}, nil
 }
 
+// flatRootCodec measures quickly, where items own no memory.
+type flatRootCodec[R cmp.Ordered, V any] struct{ *schemas.Codec[Root[R, V]] }
+
+func newRootCodec[R cmp.Ordered, V any]() (Codec[Root[R, V]], error) {
+	codec, err := schemas.NewCodec[Root[R, V]]()
+	if items, itemErr := schemas.NewCodec[Item[R, V]](); itemErr == nil && items.Flat() {
+		return flatRootCodec[R, V]{codec}, err
+	}
+	return codec, err
+}
+
+func (c flatRootCodec[R, V]) HeapSize(root *Root[R, V]) int {
+	return cap(root.first)*int(unsafe.Sizeof(root.first[0])) + 32*(root.pages()-1)
+}
+
 // Roots is for scans over the keys that have a collection.
 func (s *Sorted[R, V]) Roots() *Table[Root[R, V]] { return s.roots }
 
@@ -76,6 +99,18 @@ func (s *Sorted[R, V]) Of(key Key) *Sorted[R, V] {
 
 // Empty reports whether the collection has no items.
 func (s *Sorted[R, V]) Empty() bool { return s.root == nil }
+
+// Mark notes a number beside a collection, and reports false if that number was
+// there already, or the collection is empty. It tells a timer that it has fired before.
+func (s *Sorted[R, V]) Mark(mark int64) bool {
+	const bias = math.MinInt64 // so that a new collection has no likely mark
+	if s.root == nil || s.root.value.mark == mark^bias {
+		return false
+	}
+	s.root.value.mark = mark ^ bias
+	s.roots.dirtied(s.root)
+	return true
+}
 
 // Insert adds a zero value after all those of the same rank.
 func (s *Sorted[R, V]) Insert(rank R) *V {

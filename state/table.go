@@ -252,12 +252,16 @@ func (t *Table[V]) add(key Key, stored bool) *entry[V] {
 }
 
 func (t *Table[V]) change(e *entry[V]) {
+	t.dirtied(e)
+	t.resize(e)
+}
+
+func (t *Table[V]) dirtied(e *entry[V]) {
 	if e.dirtyIn != t.generation {
 		e.stored = e.stored || e.dirtyIn != 0
 		e.dirtyIn, e.dirtyAt = t.generation, int32(len(t.dirty))
 		t.dirty = append(t.dirty, change[V]{entry: e})
 	}
-	t.resize(e)
 }
 
 func (t *Table[V]) resize(e *entry[V]) {

@@ -2,8 +2,10 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math"
+	"unsafe"
 )
 
 // Never is the time of the next timer when there is none.
@@ -17,6 +19,7 @@ type Timers struct {
 	// Exactly the timers below limit are in the queue. Nil is no limit.
 	limit        []byte
 	name, popped []byte
+	loose        int // timers that are only in the queue
 	unfetched    int // pops until the next prefetch
 }
 
@@ -36,18 +39,51 @@ func NewTimers(s *Store, name string) (*Timers, error) {
 
 // Add sets a timer, unless the same one is set already.
 func (t *Timers) Add(time int64, key Key) {
+	if e, queued := t.enter(time, key); e != nil && queued {
+		x := t.queue.push(time)
+		x.keyHash, x.entry = key.Hash, e
+	}
+}
+
+// enter returns the timer's new entry, or nil if it had one.
+func (t *Timers) enter(time int64, key Key) (e *entry[uint64], queued bool) {
 	name, queued := t.locate(time, key)
-	e := t.table.find(name)
-	if e == nil {
+	if e = t.table.find(name); e == nil {
 		e = t.table.add(name, !queued)
 	} else if e.present {
-		return
+		return nil, queued
 	}
 	e.present, e.value = true, key.Hash
 	t.table.change(e)
-	if queued {
-		t.queue.push(timer{time, e})
+	return e, queued
+}
+
+// Remind is a cheaper Add, for a set whose timers are never removed and may fire as
+// often as they were set. Such a timer enters the table only if it meets a barrier.
+func (t *Timers) Remind(time int64, key Key) {
+	const mostLoose = 128 << 10 // bounds the work of a barrier
+	if t.limit != nil && time >= readTime(t.limit) || t.loose >= mostLoose || len(key.Bytes) > looseKeySize {
+		t.Add(time, key)
+		return
 	}
+	x := t.queue.push(time)
+	x.keyHash, x.keySize = key.Hash, uint8(copy(x.key[:], key.Bytes))
+	t.loose++
+}
+
+// fasten enters the loose timers in the table.
+func (t *Timers) fasten() {
+	if t.loose == 0 {
+		return
+	}
+	t.loose = 0
+	cancelled := new(entry[uint64])
+	t.queue.each(func(x *timer) {
+		if x.entry == nil {
+			e, _ := t.enter(x.time, Key{x.key[:x.keySize], x.keyHash})
+			x.entry = cmp.Or(e, cancelled)
+		}
+	})
 }
 
 // Remove cancels a timer, if it is set.
@@ -73,38 +109,38 @@ func (t *Timers) Next() int64 {
 // Pop removes the earliest timer, if it is set for upTo or before. The key is
 // valid until the next Pop.
 func (t *Timers) Pop(upTo int64) (time int64, key Key, ok bool) {
-	for t.Next() <= upTo && (t.queue.len() > 0 || t.limit != nil && t.load()) {
-		if t.queue.len() == 0 || t.queue.first().time > upTo {
-			break
-		}
+	for t.queue.len() > 0 || t.limit != nil && readTime(t.limit) <= upTo && t.load() && t.queue.len() > 0 {
 		if t.unfetched--; t.unfetched <= 0 {
 			t.prefetchNext()
 		}
-		if first := t.queue.pop(); first.set() {
-			key := t.keyOf(first.entry.key, first.entry.value)
-			t.table.use(first.entry)
-			t.table.delete(first.entry, timerHash(first.time, key.Hash))
-			return first.time, key, true
+		first := t.queue.first()
+		time, e := first.time, first.entry
+		if time > upTo {
+			break
+		} else if e == nil {
+			t.loose, t.popped, key.Hash = t.loose-1, append(t.popped[:0], first.key[:first.keySize]...), first.keyHash
+		} else if first.set() {
+			t.popped, key.Hash = append(append(t.popped[:0], e.key[0]), e.key[1+8:]...), e.value
+			t.table.use(e)
+			t.table.delete(e, timerHash(time, key.Hash))
+		} else {
+			t.queue.pop()
+			continue
 		}
+		t.queue.pop()
+		return time, Key{t.popped, key.Hash}, true
 	}
 	return 0, Key{}, false
 }
 
-func (t *Timers) keyOf(name []byte, hash uint64) Key {
-	t.popped = append(append(t.popped[:0], name[0]), name[1+8:]...)
-	return Key{t.popped, hash}
-}
-
 // prefetchNext does for the next timers what a task does for a batch.
 func (t *Timers) prefetchNext() {
-	var keys, names [PrefetchSize]uint64
+	var keys [PrefetchSize]uint64
 	next := t.queue.upcoming(PrefetchSize)
 	if t.unfetched = PrefetchSize; len(next) == PrefetchSize {
-		for i, x := range next {
-			keys[i] = x.entry.value
-			names[i] = timerHash(x.time, keys[i])
+		for i := range next {
+			keys[i] = next[i].keyHash
 		}
-		t.table.prefetch(names[:])
 		t.table.store.Prefetch(keys[:])
 	}
 }
@@ -161,7 +197,8 @@ func (t *Timers) load() bool {
 			time, keyHash := readTime(name[1:]), GroupedKey(name[8:]).Hash
 			e := table.add(Key{name, timerHash(time, keyHash)}, true)
 			e.present, e.value = true, keyHash
-			t.queue.push(timer{time, e})
+			x := t.queue.push(time)
+			x.keyHash, x.entry = keyHash, e
 		}
 	}
 	return true
@@ -169,7 +206,8 @@ func (t *Timers) load() bool {
 
 // evict moves all the timers to disk, if they are what fills the memory.
 func (t *Timers) evict() {
-	if t.table.spare = nil; t.table.index.count > 0 && t.measure() > t.table.store.size/8 {
+	if t.table.spare = nil; t.table.index.count+t.loose > 0 && t.measure() > t.table.store.size/8 {
+		t.fasten()
 		t.limit = appendTime(nil, t.Next())
 		t.queue = timerQueue{}
 		t.table.evictOlder(0)
@@ -177,15 +215,19 @@ func (t *Timers) evict() {
 }
 
 func (t *Timers) measure() int64 {
-	if t.queue.len() > 2*t.table.index.count+1024 { // mostly cancelled
+	if t.queue.len() > 2*(t.table.index.count+t.loose)+1024 { // mostly cancelled
 		t.queue.dropStale()
 	}
-	return t.table.measure() + int64(t.queue.len())*32
+	return t.table.measure() + int64(t.queue.len())*2*int64(unsafe.Sizeof(timer{}))
 }
 
 func (t *Timers) prefetch([]uint64) {}
-func (t *Timers) freeze() changes   { return t.table.freeze() }
 func (t *Timers) thaw()             { t.table.thaw() }
+
+func (t *Timers) freeze() changes {
+	t.fasten()
+	return t.table.freeze()
+}
 
 // appendTime writes a time so that the order of bytes is the order of times.
 func appendTime(dst []byte, time int64) []byte {

@@ -31,6 +31,7 @@ func CoProcess[K, A, B, Out any](a Keyed[K, A], b Keyed[K, B], id string, setup 
 
 // ProcessBroadcast is [Process] with a second stream that goes to every task, as
 // rules or settings do. Its records have no key, and usually change a [BroadcastState].
+// A keyed record may overtake one that was broadcast before it.
 func ProcessBroadcast[K, A, B, Out any](a Keyed[K, A], broadcast DataStream[B], id string, setup func(*Op[K, Out]) (func(A) error, func(B) error)) DataStream[Out] {
 	var edges twoEdges[A, B]
 	stage, out := keyedStage(a, id, func(op *Op[K, Out]) { edges.handler(op.task)(setup(op)) })

@@ -28,5 +28,5 @@ func NewBuffer[T any](t *Task, name string, release func(T)) *Buffer[T] {
 // Add keeps the current record, which must be ahead of the watermark.
 func (b *Buffer[T]) Add(record T) {
 	*b.records.Of(b.task.Key).Insert(b.task.Meta.Time) = record
-	b.timers.Add(b.task.Meta.Time, b.task.Key)
+	b.timers.Remind(b.task.Meta.Time, b.task.Key)
 }

@@ -101,9 +101,12 @@ func (t *Task) Failed() bool { return t.err != nil }
 
 // Fail ends the job's attempt with an error of the current operator, unless it is nil.
 func (t *Task) Fail(err error) {
-	if err == nil || t.err != nil {
-		return
+	if err != nil && t.err == nil {
+		t.fail(err)
 	}
+}
+
+func (t *Task) fail(err error) {
 	where := fmt.Sprintf("operator %q", t.operators[t.operator])
 	if t.Key.Bytes != nil {
 		where += ", key " + t.stage.options.Key.Format(t.Key.Encoding())

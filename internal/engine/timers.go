@@ -44,19 +44,24 @@ func (t *Task) nextTimer(domain Domain) (set *timerSet, at int64) {
 
 func (t *Task) fireTimers(domain Domain, upTo int64) {
 	for fired := 1; t.err == nil; fired++ {
-		set, next := t.nextTimer(domain)
-		if set == nil || next > upTo {
-			return
+		set, next := &t.timers[domain][0], upTo
+		if len(t.timers[domain]) > 1 || fired == 1 {
+			if set, next = t.nextTimer(domain); set == nil || next > upTo {
+				return
+			}
 		}
 		if at, key, ok := set.Pop(next); ok {
-			t.Meta, t.Key = Meta{Time: at, Arrival: t.arrival}, key
+			t.Meta, t.Key, t.operator = Meta{Time: at, Arrival: t.arrival}, key, set.operator
 			if domain == ProcessingTime {
 				if t.Meta.Time = t.Progress.Newest; t.Meta.Time == MinTime {
 					t.Meta.Time = upTo
 				}
 			}
-			t.operator = set.operator
-			t.Fail(set.fire(at))
+			if err := set.fire(at); err != nil {
+				t.Fail(err)
+			}
+		} else if next == upTo && len(t.timers[domain]) == 1 {
+			return
 		}
 		if fired%1024 == 0 {
 			t.Store.Settle()

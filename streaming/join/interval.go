@@ -83,7 +83,7 @@ func newSide[T any](t *engine.Task, name string, lower, upper int64) *side[T] {
 
 // cleanUpAfter sets the key's one timer, a little late so that it clears many records.
 func (s *side[T]) cleanUpAfter(oldest int64) {
-	s.timers.Add(oldest+s.upper+1+(s.upper-s.lower)/4, s.task.Key)
+	s.timers.Remind(oldest+s.upper+1+(s.upper-s.lower)/4, s.task.Key)
 }
 
 func arrive[A, B any](own *side[A], other *side[B], late func(A), pair func(A, B)) func(A) error {

@@ -35,9 +35,11 @@ func (t Timing) String() string { return [...]string{"on time", "early", "late"}
 
 // Aggregate folds each window's records as they arrive, and keeps only partial results.
 func Aggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V]) streaming.DataStream[Result[K, V]] {
-	return apply(w, id, aggregate, func(key K, window Window, timing Timing, value V, ok bool, emit func(Result[K, V])) error {
-		emit(Result[K, V]{key, window, value, !ok, timing})
-		return nil
+	return apply(w, id, aggregate, func(emit func(Result[K, V])) output[K, V] {
+		return func(key K, window *Window, timing Timing, value V, ok bool) error {
+			emit(Result[K, V]{key, *window, value, !ok, timing})
+			return nil
+		}
 	})
 }
 
@@ -68,15 +70,17 @@ func Process[K, T, Out any](w Windowed[K, T], id string, process func(records Re
 			return records, true
 		},
 	}
-	return apply(w, id, collect, func(key K, window Window, timing Timing, records []T, _ bool, emit func(Out)) error {
-		return process(Result[K, []T]{Key: key, Window: window, Value: records, Timing: timing}, emit)
+	return apply(w, id, collect, func(emit func(Out)) output[K, []T] {
+		return func(key K, window *Window, timing Timing, records []T, _ bool) error {
+			return process(Result[K, []T]{Key: key, Window: *window, Value: records, Timing: timing}, emit)
+		}
 	})
 }
 
 // An output turns a firing into records.
-type output[K, V, Out any] func(key K, window Window, timing Timing, value V, ok bool, emit func(Out)) error
+type output[K, V any] func(key K, window *Window, timing Timing, value V, ok bool) error
 
-func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], out output[K, V, Out]) streaming.DataStream[Out] {
+func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], out func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
 	if w.kind == global && w.size != w.slide {
 		return build(w, id, lastRecords(aggregate, w.size, w.slide), out)
 	}
@@ -120,7 +124,7 @@ func (b *base[Acc]) watermark() int64 {
 // millisecond, whereas the clock's is still going on.
 func (b *base[Acc]) lead() int64 { return 1 - int64(b.domain) }
 
-func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], output output[K, V, Out]) streaming.DataStream[Out] {
+func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], newOutput func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
 	job := w.keyed.Stream().Job()
 	w = w.require(aggregate.Add != nil && aggregate.Merge != nil && aggregate.Result != nil, "its aggregate needs Add, Merge and Result").
 		require(w.domain == engine.EventTime || w.lateness == 0 && w.kind != global, "only windows that end, with no lateness, can be in processing time").
@@ -135,10 +139,9 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 	stage := w.keyed.NewStage(id, func(t *engine.Task) error {
 		emit, late := out.Link(t), engine.LateOutput(t, w.late)
 		self := t.NewOperator(id)
-		returning := func(result Out) {
-			emit(result)
-			t.Enter(self)
-		}
+		output, keys := newOutput(emit), w.keyed.Codec()
+		var last span
+		var window Window // of last
 		b := base[Acc]{shape: w.shape, task: t, domain: w.domain, lateness: w.lateness, merge: aggregate.Merge}
 		b.fire = func(s span, timing Timing, acc *Acc) {
 			current := t.Meta.Time
@@ -148,7 +151,12 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 				t.Meta.Time = s.end - 1
 			}
 			value, ok := aggregate.Result(acc)
-			t.Fail(output(engine.DecodeKey(t, w.keyed.Codec()), s.window(), timing, value, ok, returning))
+			if s != last {
+				last, window = s, s.window()
+			}
+			err := output(engine.DecodeKey(t, keys), &window, timing, value, ok)
+			t.Enter(self)
+			t.Fail(err)
 			t.Meta.Time = current
 		}
 		var op operator[T, Acc]

@@ -58,9 +58,9 @@ func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 		if isNew {
 			*window, window.start = merged, s.start
 			if ended {
-				p.ends.Add(s.end-1+p.lateness, key)
+				p.remind(s.end-1+p.lateness, key)
 			} else if !armed {
-				p.ends.Add(s.end-p.lead(), key)
+				p.remind(s.end-p.lead(), key)
 			}
 		}
 		fill(&window.acc)
@@ -69,6 +69,15 @@ func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 		p.act(s, window, ended, p.trigger.OnRecord(p.state(s, window, ended), record))
 	}
 	return accepted
+}
+
+// remind sets a timer for an end. Only that of a global window is ever removed.
+func (p *panes[T, Acc]) remind(at int64, key state.Key) {
+	if p.kind == global {
+		p.ends.Add(at, key)
+	} else {
+		p.ends.Remind(at, key)
+	}
 }
 
 // mergeSessions takes out the sessions that a new one touches, and returns them as
@@ -123,11 +132,14 @@ func (p *panes[T, Acc]) actAs(timing Timing, s span, window *pane[Acc], action A
 
 func (p *panes[T, Acc]) onEnd(at int64) error {
 	key, end := p.task.Key, at+p.lead()
-	if p.panes.Of(key).Get(end) != nil {
+	if !p.panes.Of(key).Mark(at) {
+		return nil
+	}
+	if p.panes.Get(end) != nil {
 		window, _ := p.panes.Update(end)
 		s := span{window.start, end}
 		if p.actAs(OnTime, s, window, p.trigger.OnEnd(p.state(s, window, true))); p.lateness > 0 {
-			p.ends.Add(at+p.lateness, key)
+			p.remind(at+p.lateness, key)
 		}
 	}
 	if end == globalSpan.end {
@@ -138,7 +150,7 @@ func (p *panes[T, Acc]) onEnd(at int64) error {
 	// A session that grew left its timer behind.
 	if p.kind == session {
 		if next := p.panes.Ceiling(end + 1); next != nil {
-			p.ends.Add(next.Rank-p.lead(), key)
+			p.remind(next.Rank-p.lead(), key)
 		}
 	}
 	return nil

@@ -20,10 +20,12 @@ type sliced[T, Acc any] struct {
 	blocks *state.Sorted[int64, Acc]
 	timers *state.Timers
 	total  Acc
+
+	ended, next int64 // the end of the last timer, and of the window after it
 }
 
 func newSlices[T, Acc any](b base[Acc]) *sliced[T, Acc] {
-	s := &sliced[T, Acc]{base: b, width: gcd(b.size, b.slide)}
+	s := &sliced[T, Acc]{base: b, width: gcd(b.size, b.slide), ended: engine.MinTime}
 	s.slices = engine.NewSorted[int64, Acc](b.task, "slices of "+b.shape.String())
 	if count := s.size / s.width; count > 64 && s.size > 4*s.slide {
 		s.block = s.width * int64(math.Sqrt(float64(count)))
@@ -61,9 +63,12 @@ func (s *sliced[T, Acc]) add(_ T, fill func(*Acc)) bool {
 	}
 	open := s.endAfter(max(at, watermark+1))
 	if isNew && open <= last {
-		s.timers.Add(open-s.lead(), key)
+		// An earlier slice of the same window will see to its timer.
+		if s.size == s.width || s.slices.Ceiling(open-s.size).Rank > at-s.width {
+			s.timers.Remind(open-s.lead(), key)
+		}
 	} else if isNew {
-		s.timers.Add(last-1+s.lateness, key)
+		s.timers.Remind(last-1+s.lateness, key)
 	}
 	for end := min(last, open-s.slide); end > at && end-1+s.lateness > watermark; end -= s.slide {
 		s.emit(end, Late)
@@ -73,8 +78,13 @@ func (s *sliced[T, Acc]) add(_ T, fill func(*Acc)) bool {
 
 func (s *sliced[T, Acc]) onTimer(at int64) error {
 	key, end := s.task.Key, at+s.lead()
-	next := s.endAfter(end)
-	s.turnTo(key)
+	if end != s.ended { // Many keys share each end.
+		s.ended, s.next = end, s.endAfter(end)
+	}
+	next := s.next
+	if s.turnTo(key); !s.slices.Mark(at) {
+		return nil
+	}
 	if next-s.slide == end {
 		s.emit(end, OnTime)
 	}
@@ -85,11 +95,11 @@ func (s *sliced[T, Acc]) onTimer(at int64) error {
 	if s.slices.DeleteBefore(kept); s.blocks != nil {
 		s.blocks.DeleteBefore(kept)
 	}
-	if item := s.slices.Ceiling(next - s.size); item != nil && item.Rank < next {
-		s.timers.Add(next-s.lead(), key)
+	if item := s.slices.Ceiling(next - s.size); item != nil && item.Rank < end {
+		s.timers.Remind(next-s.lead(), key)
 	} else if item == nil && s.lateness > 0 { // Slices are left only for late records.
 		if item = s.slices.Floor(engine.MaxTime); item != nil {
-			s.timers.Add(s.lastEnd(item.Rank)-1+s.lateness, key)
+			s.timers.Remind(s.lastEnd(item.Rank)-1+s.lateness, key)
 		}
 	}
 	return nil
@@ -103,25 +113,27 @@ func (s *sliced[T, Acc]) emit(end int64, timing Timing) {
 		}
 		return
 	}
-	mergeFrom := func(parts *state.Sorted[int64, Acc], from, to int64) {
-		parts.Ascend(from, func(item *state.Item[int64, Acc]) bool {
-			if item.Rank < to {
-				s.merge(&s.total, &item.Value)
-				found = true
-			}
-			return item.Rank < to
-		})
-	}
 	if s.blocks == nil {
-		mergeFrom(s.slices, window.start, end)
+		found = s.mergeFrom(s.slices, window.start, end)
 	} else {
 		from, to := floor(window.start-1, s.block, s.offset)+s.block, floor(end, s.block, s.offset)
-		mergeFrom(s.slices, window.start, from)
-		mergeFrom(s.blocks, from, to)
-		mergeFrom(s.slices, to, end)
+		found = s.mergeFrom(s.slices, window.start, from)
+		found = s.mergeFrom(s.blocks, from, to) || found
+		found = s.mergeFrom(s.slices, to, end) || found
 	}
 	if found {
 		s.fire(window, timing, &s.total)
 		s.total = *new(Acc)
 	}
+}
+
+func (s *sliced[T, Acc]) mergeFrom(parts *state.Sorted[int64, Acc], from, to int64) (found bool) {
+	parts.Ascend(from, func(item *state.Item[int64, Acc]) bool {
+		if item.Rank < to {
+			s.merge(&s.total, &item.Value)
+			found = true
+		}
+		return item.Rank < to
+	})
+	return found
 }

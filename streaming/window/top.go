@@ -19,8 +19,8 @@ type Ranking[K, V any] struct {
 
 // An Entry is one place in a [Ranking].
 type Entry[K, V any] struct {
-	Key   K
-	Value V
+	Key   K `json:"key"`
+	Value V `json:"value"`
 }
 
 // TopN ranks the keys of each event-time window by their results, as compare orders
@@ -61,12 +61,12 @@ func TopN[K, V any](results streaming.DataStream[Result[K, V]], id string, n int
 	}
 
 	// A window's results share one millisecond, so they are a window themselves.
-	type bounds struct{ start, end int64 }
 	ranked := results.Filter(func(r Result[K, V]) bool { return r.Timing != Early && !r.Null })
-	byWindow := streaming.KeyBy(ranked, func(r Result[K, V]) bounds { return bounds{r.Start.UnixMilli(), r.End.UnixMilli()} })
-	return apply(Tumbling(byWindow, time.Millisecond).PreAggregated(), id, best,
-		func(b bounds, _ Window, _ Timing, top []Entry[K, V], _ bool, emit func(Ranking[K, V])) error {
-			emit(Ranking[K, V]{span{b.start, b.end}.window(), top})
+	byWindow := streaming.KeyBy(ranked, func(r Result[K, V]) span { return span{r.Start.UnixMilli(), r.End.UnixMilli()} })
+	return apply(Tumbling(byWindow, time.Millisecond).PreAggregated(), id, best, func(emit func(Ranking[K, V])) output[span, []Entry[K, V]] {
+		return func(of span, _ *Window, _ Timing, top []Entry[K, V], _ bool) error {
+			emit(Ranking[K, V]{of.window(), top})
 			return nil
-		})
+		}
+	})
 }
