@@ -68,7 +68,7 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 	live := v.live
 	task := &viewTask{
 		task: t, layout: live.layout, codec: newRowCodec(live.layout), compactor: newCompactor(live.layout),
-		horizon: live.saved.Clock.Horizon, wallClock: t.Run.Now(),
+		horizon: live.saved.Clock.Horizon, wallClock: t.Run.Now(), tileBuf: make([]byte, 0, 256), logBuf: make([]byte, 0, 1024),
 	}
 	rows, err := state.NewTableWith[row](t.Store, t.StateName(rowsTable), task.codec)
 	if err != nil {
@@ -80,7 +80,12 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 		return json.Marshal(savedView{task.layout, task.clock()})
 	})
 	if retention := live.layout.retention(); retention > 0 {
-		engine.Sweep(t, rowsTable, rows, retention, func() int64 { return task.clock().Horizon }, task.expire)
+		engine.Sweep(t, rowsTable, rows, retention, func() int64 {
+			if c := task.clock(); task.layout.expired(c.Oldest, c.Horizon) {
+				return c.Horizon
+			}
+			return engine.MinTime
+		}, task.expire)
 	}
 	t.OnBatch(func() error {
 		task.wallClock = t.Run.Now()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"slices"
 
 	"github.com/featurepipe/featurepipe/schemas"
@@ -73,6 +74,7 @@ type compactor struct {
 	byID    []*compacting // nil for a series that was dropped
 	all     []*compacting
 	horizon int64
+	grain   int // how many low bits of a horizon make little difference to any series
 	kept    []tile
 }
 
@@ -83,15 +85,19 @@ type compacting struct {
 }
 
 func newCompactor(l *layout) *compactor {
-	c := &compactor{byID: make([]*compacting, l.NextID)}
+	c := &compactor{byID: make([]*compacting, l.NextID), grain: 16}
 	for _, s := range l.Series {
 		c.byID[s.ID] = &compacting{series: s, fold: s.code.newFold(), first: s.firstTile(0, s.Longest)}
-		c.all = append(c.all, c.byID[s.ID])
+		if c.all = append(c.all, c.byID[s.ID]); s.Hop > 0 {
+			c.grain = min(c.grain, bits.Len64(uint64(s.Hop/2)))
+		}
 	}
 	return c
 }
 
 func (c *compactor) compact(dst, log []byte, horizon int64) ([]byte, error) {
+	// An earlier horizon only keeps more, and spares most calls the divisions.
+	horizon &^= 1<<c.grain - 1
 	for _, s := range c.all {
 		if s.last = -1 << 63; horizon != c.horizon {
 			s.first = s.firstTile(horizon, s.Longest)

@@ -16,7 +16,8 @@ var errJSONNested = errors.New("an object or array where one value is expected")
 // A JSONDecoder reads JSON values into T, by the rules of docs/input.md. It is not
 // safe for concurrent use.
 type JSONDecoder[T any] struct {
-	object *jsonDecoder // nil if T is left to encoding/json
+	object jsonDecoder
+	plain  bool // or else T is left to encoding/json
 }
 
 // NewJSONDecoder returns a decoder, or the reason why records cannot be read into T.
@@ -29,7 +30,7 @@ func NewJSONDecoder[T any]() (*JSONDecoder[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &JSONDecoder[T]{&jsonDecoder{jsonScanner: newJSONScanner(fields)}}, nil
+	return &JSONDecoder[T]{jsonDecoder{jsonScanner: newJSONScanner(fields)}, true}, nil
 }
 
 // Decode replaces all of *into with the one JSON value in data, and keeps no
@@ -37,7 +38,7 @@ func NewJSONDecoder[T any]() (*JSONDecoder[T], error) {
 func (d *JSONDecoder[T]) Decode(data []byte, into *T) error {
 	var zero T
 	*into = zero
-	if d.object != nil {
+	if d.plain {
 		return d.object.decode(data, unsafe.Pointer(into))
 	}
 	if string(bytes.TrimSpace(data)) == "null" {

@@ -50,7 +50,9 @@ const (
 )
 
 func newJSONScanner(fields recordFields) jsonScanner {
-	return jsonScanner{fields: fields, values: make([]jsonValue, len(fields)), members: map[string]*jsonMember{}}
+	// Room to spare keeps the values, which change all the time, off other objects' cache lines.
+	values := make([]jsonValue, len(fields)+8)[4 : 4+len(fields)]
+	return jsonScanner{fields: fields, values: values, members: map[string]*jsonMember{}}
 }
 
 // scan fills s.values, and reports whether data is exactly one object.

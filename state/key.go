@@ -38,3 +38,6 @@ func (k Key) Owner(tasks int) int { return int(k.Bytes[0]) * tasks / Groups }
 
 // firstGroup is the lowest group for which [Key.Owner] returns task.
 func firstGroup(task, tasks int) int { return (task*Groups + tasks - 1) / tasks }
+
+// newScratch returns a buffer for keys that shares no cache line with another task's.
+func newScratch() []byte { return make([]byte, 0, 128) }

@@ -69,7 +69,7 @@ func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], erro
 		}
 		return places
 	})
-	return &Sorted[R, V]{roots: roots, pages: pages}, nil
+	return &Sorted[R, V]{roots: roots, pages: pages, name: newScratch()}, nil
 }
 
 // flatRootCodec measures quickly, where items own no memory.

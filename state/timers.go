@@ -29,7 +29,7 @@ func NewTimers(s *Store, name string) (*Timers, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Timers{table: table}
+	t := &Timers{table: table, name: newScratch(), popped: newScratch()}
 	if !table.complete {
 		t.limit = appendTime(nil, math.MinInt64)
 	}

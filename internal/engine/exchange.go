@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/featurepipe/featurepipe/schemas"
@@ -10,7 +11,7 @@ import (
 // A batch is a run of records from one task to another, and what follows them.
 type batch struct {
 	link   *link
-	values any // *[]T
+	values any // *values[T]
 	heads  []head
 	hashes []uint64
 	keys   []byte
@@ -19,6 +20,12 @@ type batch struct {
 
 	progress Progress
 	barrier  barrier
+	_        pad
+}
+
+type values[T any] struct {
+	all []T
+	_   pad
 }
 
 // A head is the untyped part of a record.
@@ -39,11 +46,13 @@ type link struct {
 	spare            chan *batch
 
 	// The receiver's side.
+	_        pad
 	handle   func(*batch)
 	pace     pace
 	progress Progress
 	aligned  bool     // has delivered the current barrier
 	held     []*batch // came after it
+	_        pad
 }
 
 const (
@@ -156,7 +165,7 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 			pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
 		}
 		for range batchesPerLink {
-			l.spare <- &batch{link: l, values: new([]T), room: l.pace.size}
+			l.spare <- &batch{link: l, values: new(values[T]), room: l.pace.size}
 		}
 		receiver.inputs = append(receiver.inputs, l)
 		outputs = append(outputs, &output{task: t, link: l, told: noProgress})
@@ -179,11 +188,13 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 					return
 				}
 			}
-			values := b.values.(*[]T)
+			values := &b.values.(*values[T]).all
 			*values = append(*values, value)
 			b.keys = append(b.keys, key.Bytes...)
 			b.hashes = append(b.hashes, key.Hash)
-			b.heads = append(b.heads, head{t.Meta, t.sent, len(b.keys)})
+			b.heads = slices.Grow(b.heads, 1)[:len(b.heads)+1]
+			h := &b.heads[len(b.heads)-1] // Filling it in place is much faster than appending one.
+			h.Meta, h.watermark, h.keyEnd = t.Meta, t.sent, len(b.keys)
 			const sample = 8
 			if weigh && len(b.heads)%sample == 1 {
 				b.weight += sample * e.codec.HeapSize(&(*values)[len(*values)-1])
@@ -199,7 +210,7 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 func (e *Edge[T]) Handle(t *Task, process func(T) error) {
 	operator := t.operator
 	t.handlers[e] = func(b *batch) {
-		values, keyStart := b.values.(*[]T), 0
+		values, keyStart := &b.values.(*values[T]).all, 0
 		for i := range *values {
 			if i%state.PrefetchSize == 0 && len(b.keys) > 0 {
 				t.Store.Settle()

@@ -48,6 +48,7 @@ type Run struct {
 	acks      chan ack
 	ended     chan struct{} // a value for each source that has
 	started   bool
+	spacers   []any
 
 	completed   int64 // the last checkpoint
 	uncommitted []checkpoint.Commit
@@ -145,10 +146,12 @@ func (r *Run) start() error {
 		return err
 	}
 	for _, s := range r.sources {
+		r.leaveSpace()
 		if err := s.open(); err != nil {
 			return err
 		}
 	}
+	r.leaveSpace()
 	if r.Replaying { // A clean stop had committed them, perhaps longer ago than a sink remembers.
 		r.uncommitted = r.Restored.Commits
 	}
@@ -231,6 +234,7 @@ func (r *Run) build() error {
 	}
 	r.acks, r.ended = make(chan ack, len(r.all)), make(chan struct{}, len(r.all))
 	for _, t := range r.all {
+		r.leaveSpace()
 		t.NewOperator(t.stage.id)
 		t.step(func() {
 			t.keepProgress()

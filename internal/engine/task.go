@@ -81,6 +81,7 @@ type Task struct {
 
 	mu  sync.Mutex // held while the task works
 	err error
+	_   pad
 }
 
 // An Operator is the part of a task that is running, for error messages.

@@ -74,17 +74,16 @@ func newSide[T any](t *engine.Task, name string, lower, upper int64) *side[T] {
 	s.timers = t.NewTimers(name+"/timers", engine.EventTime, func(at int64) error {
 		s.records.Of(t.Key).DeleteBefore(at - upper)
 		if first := s.records.Ceiling(engine.MinTime); first != nil {
-			s.cleanUpAfter(first.Rank)
+			// Not at once, so that each timer clears many records.
+			s.cleanUpAfter(max(first.Rank, at-lower))
 		}
 		return nil
 	})
 	return s
 }
 
-// cleanUpAfter sets the key's one timer, a little late so that it clears many records.
-func (s *side[T]) cleanUpAfter(oldest int64) {
-	s.timers.Remind(oldest+s.upper+1+(s.upper-s.lower)/4, s.task.Key)
-}
+// cleanUpAfter sets the key's one timer, for when a record of that time has expired.
+func (s *side[T]) cleanUpAfter(at int64) { s.timers.Remind(at+s.upper+1, s.task.Key) }
 
 func arrive[A, B any](own *side[A], other *side[B], late func(A), pair func(A, B)) func(A) error {
 	t := own.task
