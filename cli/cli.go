@@ -17,6 +17,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9"
 )
 
 // Main runs the command on the command line, and exits. SIGINT or SIGTERM asks the
@@ -117,6 +118,15 @@ func (a *app) printHelp(options kong.HelpOptions, parsed *kong.Context) error {
 	_, err := fmt.Fprintf(a.stdout, "\nEvery flag can be set in the environment: --log-level is %s.\n", variableOf("log-level"))
 	return err
 }
+
+// redisLog takes the Redis client's own notes, which repeat errors that it also returns.
+type redisLog struct{}
+
+func (redisLog) Printf(ctx context.Context, format string, args ...any) {
+	slog.DebugContext(ctx, fmt.Sprintf(format, args...))
+}
+
+func init() { redis.SetLogger(redisLog{}) }
 
 func untilSignal() context.Context {
 	signals := make(chan os.Signal, 2)

@@ -56,7 +56,13 @@ func (c *getCommand) Run(ctx context.Context, a *app) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 
-	views, err := patiently(ctx, c.Timeout, store.Catalogue)
+	views, err := patiently(ctx, c.Timeout, func(ctx context.Context) ([]features.ViewInfo, error) {
+		views, err := store.Catalogue(ctx)
+		if slices.ContainsFunc(views, func(view features.ViewInfo) bool { return view.Name == c.View }) {
+			return views, nil // whatever is the matter with the others
+		}
+		return views, err
+	})
 	if err != nil {
 		return err
 	}

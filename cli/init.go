@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+	"time"
 
 	"golang.org/x/mod/modfile"
 )
@@ -93,6 +94,8 @@ func projectFiles(dir string, from origin) (map[string][]byte, error) {
 	}
 	name := strings.Trim(notInModulePath.ReplaceAllString(strings.ToLower(filepath.Base(dir)), "-"), "-")
 	values := map[string]any{"Name": cmp.Or(name, "features"), "Version": from.version}
+	// The sample is recent, so that events added to it are not taken for stray dates.
+	values["DaysAgo"] = func(days int) string { return time.Now().UTC().AddDate(0, 0, -days).Format(time.DateOnly) }
 	files := map[string][]byte{}
 	if from.source != "" {
 		if values["Requires"], files["go.sum"], err = from.dependencies(); err != nil {

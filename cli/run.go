@@ -40,10 +40,11 @@ type engineFlags struct {
 	Memory      byteSize `group:"Processing" placeholder:"SIZE" help:"Memory for the process, such as 2GiB. Default: a quarter of the machine's or container's."`
 	IdleTimeout duration `group:"Processing" placeholder:"TIME" help:"Stop waiting for a partition that has been quiet this long. Default: 30s."`
 	MaxFuture   duration `group:"Processing" placeholder:"TIME" help:"Set aside events dated this far ahead of their arrival. Default: 1h."`
+	TrustDates  bool     `group:"Processing" help:"Keep events of old data that are dated far beyond those around them."`
 
 	CheckpointInterval  duration  `group:"Recovery" placeholder:"TIME" help:"Time between checkpoints. Default: 10s."`
 	CheckpointMinPause  duration  `group:"Recovery" placeholder:"TIME" help:"Least time from the end of one checkpoint to the next. Default: a tenth of the interval."`
-	CheckpointTimeout   duration  `group:"Recovery" placeholder:"TIME" help:"Give up on a checkpoint after this long. Default: 5m."`
+	CheckpointTimeout   duration  `group:"Recovery" placeholder:"TIME" help:"Count a checkpoint as failed after this long. Default: 5m."`
 	TolerableFailures   allowance `group:"Recovery" placeholder:"N" help:"Checkpoints that may fail in a row. Default: 3."`
 	RetainedCheckpoints count     `group:"Recovery" placeholder:"N" help:"Checkpoints to keep. Default: 3."`
 	Restarts            allowance `group:"Recovery" placeholder:"N" help:"Restarts in a row before a failing job gives up. Default: 10 on Kafka, 2 on files."`
@@ -65,6 +66,11 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	if c.Mode != "stream" {
 		return usagef("--mode %s is not available: this version has only --mode stream", c.Mode)
 	}
+	for _, input := range c.Input {
+		if within(c.Data, input) {
+			return usagef("--data %s is within --input %s, so the job would read its own files: move one of them", c.Data, input)
+		}
+	}
 	chosen, err := a.jobNamed(c.Job)
 	if err != nil {
 		return err
@@ -77,8 +83,8 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 		features.PublishTo(job, c.Redis)
 	}
 	config := c.config(a)
-	// The limit covers what Go manages. The rest is for the executable and the kernel.
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(config.Memory / 10 * 9))
+	// The limit covers what Go manages. The rest is for the executable and Pebble's cache.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(max(config.Memory/8*7-32<<20, config.Memory/4*3)))
 
 	began := time.Now()
 	err = runServing(ctx, job, config, func(serve func(*serving.Server)) error {
@@ -103,6 +109,13 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	return c.summarize(a.stdout, chosen.jobName(), job.Stats(), time.Since(began), ctx.Err() != nil)
 }
 
+func within(path, dir string) bool {
+	path, _ = filepath.Abs(path) // Without a working directory, the job fails later.
+	dir, _ = filepath.Abs(dir)
+	relative, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
 func (c *runCommand) config(a *app) streaming.Config {
 	return streaming.Config{
 		Data:                c.Data,
@@ -116,6 +129,7 @@ func (c *runCommand) config(a *app) streaming.Config {
 		Restarts:            int(c.Restarts),
 		IdleTimeout:         time.Duration(c.IdleTimeout),
 		MaxFuture:           time.Duration(c.MaxFuture),
+		TrustDates:          c.TrustDates,
 		Drain:               c.Drain,
 		DropUnclaimedState:  c.DropUnclaimedState,
 		Logger:              a.log,

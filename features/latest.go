@@ -90,7 +90,7 @@ func latest[T any, V agg.Scalar](value func(T) schemas.Optional[V]) agg.Aggregat
 		Merge: merge,
 		Result: func(acc *field[V]) (V, bool) {
 			v := acc.value.Value
-			return v, acc.value.Valid && v == v //nolint:staticcheck // NaN alone differs from itself.
+			return v, acc.value.Valid && v == v // NaN alone differs from itself.
 		},
 	}
 }

@@ -178,6 +178,9 @@ func (l *layout) inherit(old *layout, horizon, newest int64) error {
 	return nil
 }
 
+// newestOnly reports whether only the newest tile matters, as every lookup is after it.
+func (s *series) newestOnly() bool { return s.Spec.Kind == "last" || s.Spec.Kind == fieldKind }
+
 func (s *series) kind() string { return cmp.Or(s.Spec.Kind, "custom") }
 
 func (s *series) describe() string {

@@ -82,6 +82,7 @@ func (l *layout) columnNames() []string {
 
 // answer fills in the i-th row, from its stored form, which is empty if it has none.
 func (q *lookup) answer(i int, stored []byte, c clock) (err error) {
+	defer engine.Recover(&err, "an aggregate")
 	newest, log, found := engine.MinTime, stored, false
 	if len(stored) > 0 {
 		if newest, log, err = splitRow(stored); err != nil {

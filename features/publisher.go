@@ -2,56 +2,15 @@ package features
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
-	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/featurepipe/featurepipe/internal/engine"
-	"github.com/featurepipe/featurepipe/state"
-	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
-
-// PublishTo makes the job keep a copy of its views in Redis, for [OpenRedis] and
-// featureserve. Rows are written as they change, whatever the checkpoint interval.
-// If Redis loses them, the job writes them all again. Call it before Run.
-func PublishTo(job *streaming.Job, redisURL string) {
-	serviceOf((*engine.Job)(job)).redisURL = redisURL
-}
-
-// connectPublishers takes the views over from whichever process wrote them last.
-func (s *service) connectPublishers(run *engine.Run) error {
-	client, err := newRedisClient(s.redisURL)
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(run.Context(), func() { _ = client.Close() }) // Nothing is buffered.
-	for _, v := range s.views {
-		v.live.publisher.client = client
-	}
-	// At a restart, the publishers wait for Redis without holding the job up.
-	if !run.Restarted {
-		s.epoch = run.Epoch
-		if err := checkEviction(run.Context(), client); err != nil {
-			return err
-		}
-		for _, v := range s.views {
-			record, _, err := v.live.publisher.read(run.Context())
-			if err != nil {
-				return err
-			}
-			s.epoch = max(s.epoch, record.Epoch+1)
-		}
-	}
-	for _, v := range s.views {
-		v.live.publisher.epoch = s.epoch
-		run.Go(v.live.publisher.publish)
-	}
-	return nil
-}
 
 // A publisher copies one view's rows to Redis, on a goroutine of its own.
 type publisher struct {
@@ -65,6 +24,7 @@ type publisher struct {
 	checked      time.Time // when Redis's policy was
 	mustFill     bool      // the generation is new, and the outboxes do not know yet
 	serving      bool      // the head names this generation
+	served       string    // the generation that the head names
 	holdBack     bool      // readers may have seen more than the tasks have processed
 	clock        clock
 	batch        *batch // taken, and not confirmed
@@ -77,21 +37,17 @@ type publisher struct {
 	out       []byte
 
 	wake      chan struct{}
+	flowing   atomic.Bool
 	finishing atomic.Bool
 	finished  chan struct{}
-	writes    atomic.Int64
-}
-
-type batch struct {
-	sets, deletes []any
-	completes     bool // the generation
+	wrote     chan struct{}
 }
 
 func newPublisher(s *service, run *engine.Run, v *liveView) *publisher {
 	return &publisher{
 		writer:   writer{job: v.layout.Job, view: v.layout.Name},
 		liveView: v, service: s, run: run, holdBack: run.Replaying, clock: noClock, compactor: newCompactor(v.layout),
-		wake: make(chan struct{}, 1), finished: make(chan struct{}),
+		wake: make(chan struct{}, 1), finished: make(chan struct{}), wrote: make(chan struct{}, 1),
 	}
 }
 
@@ -103,6 +59,10 @@ func (p *publisher) attach(v *viewTask) error {
 	t.OnBatch(func() error {
 		if o.end() > o.taken {
 			p.signal()
+		}
+		// A Redis that works but is slow slows the job, for too short to hold a barrier up.
+		for pauses := 0; pauses < 50 && len(o.queue) > o.limit/2 && p.flowing.Load(); pauses++ {
+			t.Pause(time.Millisecond)
 		}
 		return nil
 	})
@@ -126,13 +86,20 @@ func (p *publisher) attach(v *viewTask) error {
 			break
 		}
 	}
+	// A replay redoes all that was published only if it reads the same input, which
+	// the files of the next run need not be.
+	if t.Run.Replaying && t.Run.Job.Bounded() {
+		o.mark.Generation = ""
+	}
 	p.known = o.mark
 	return nil
 }
 
-func (p *publisher) signal() {
+func (p *publisher) signal() { notify(p.wake) }
+
+func notify(c chan<- struct{}) {
 	select {
-	case p.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -140,13 +107,15 @@ func (p *publisher) signal() {
 // heartbeat is how often an idle publisher writes, and so checks that Redis is whole.
 const heartbeat = 250 * time.Millisecond
 
-func (p *publisher) publish() error {
+func (p *publisher) publish() (err error) {
+	defer engine.Recover(&err, "an aggregate of "+stageID(p.view))
 	ctx := p.run.Context()
 	tick := time.NewTicker(heartbeat)
 	defer tick.Stop()
 	for failing := false; ctx.Err() == nil; {
 		finishing := p.finishing.Load()
 		more, err := p.step(ctx)
+		p.flowing.Store(err == nil && !p.holdBack)
 		wake := p.wake
 		switch {
 		case connector.IsPermanent(err):
@@ -177,31 +146,6 @@ func (p *publisher) publish() error {
 	return nil
 }
 
-// finish waits until Redis has every row, as long as it makes progress.
-func (p *publisher) finish() error {
-	p.finishing.Store(true)
-	p.signal()
-	patience := 3 * time.Second
-	if p.run.InputEnded {
-		patience = 30 * time.Second
-	}
-	for writes := int64(-1); writes != p.writes.Load(); {
-		writes = p.writes.Load()
-		select {
-		case <-p.finished:
-			return nil
-		case <-p.run.Context().Done():
-			return context.Cause(p.run.Context())
-		case <-time.After(patience):
-		}
-	}
-	if !p.run.InputEnded {
-		p.run.Logger.Warn("Redis lacks some rows, which the next run will write", "view", p.view)
-		return nil
-	}
-	return fmt.Errorf("could not write view %q to Redis for %v; its state is safe, and running again will publish it", p.view, patience)
-}
-
 // step makes one write, and reports whether there is more to do at once.
 func (p *publisher) step(ctx context.Context) (more bool, err error) {
 	if !p.claimed || time.Since(p.checked) > 5*time.Second {
@@ -224,6 +168,9 @@ func (p *publisher) step(ctx context.Context) (more bool, err error) {
 			return false, p.commit(ctx, p.record, nil, nil)
 		}
 	}
+	if p.record.Littered && !p.serving { // A refill needs the room.
+		return true, p.tidy(ctx)
+	}
 	if p.batch == nil {
 		if more, err = p.collect(); err != nil {
 			return false, err
@@ -234,7 +181,7 @@ func (p *publisher) step(ctx context.Context) (more bool, err error) {
 	if err := p.send(ctx); err != nil {
 		return false, err
 	}
-	if p.serving && p.record.Littered {
+	if p.record.Littered {
 		return true, p.tidy(ctx)
 	}
 	return more, nil
@@ -254,7 +201,7 @@ func (p *publisher) reclaim(ctx context.Context) error {
 	for _, v := range p.service.views {
 		names = append(names, v.name)
 	}
-	if err := p.client.SAdd(ctx, viewsKey, names...).Err(); err != nil {
+	if err := p.client.SAdd(ctx, viewsKey, names...).Err(); err != nil && !redis.IsOOMError(err) {
 		return err
 	}
 	first, trusted := p.record.Epoch == 0, p.run.LastEpoch
@@ -266,7 +213,11 @@ func (p *publisher) reclaim(ctx context.Context) error {
 		return err
 	}
 	p.claimed, p.known, p.hasLayout = true, p.record.mark, false
+	if p.served = ""; served != nil {
+		p.served = served.Generation
+	}
 	if !intact {
+		p.litter = 0
 		p.mustFill, p.serving, p.batch = true, false, nil
 		// Readers keep another run's rows until this one has caught up.
 		p.holdBack = p.holdBack || first && served != nil
@@ -286,118 +237,4 @@ func (p *publisher) eachTask(fn func(*viewTask)) error {
 		}
 	}
 	return nil
-}
-
-// collect takes the next batch of rows from the tasks.
-func (p *publisher) collect() (more bool, err error) {
-	const batchKeys, batchBytes = 512, 1 << 20
-	type taken struct{ key, row, end int }
-	var rows []taken
-	p.rows = p.rows[:0]
-	fill, filled, overflowed := p.mustFill, true, false
-	err = p.eachTask(func(v *viewTask) {
-		if fill {
-			v.outbox.refill(v.rows)
-		}
-		limit := len(p.rows) + batchBytes/len(p.tasks)
-		v.outbox.take(v.rows, max(batchKeys/len(p.tasks), 1), func(key state.Key) bool {
-			t := taken{key: len(p.rows), row: len(p.rows) + len(key.Encoding())}
-			p.rows, _ = v.rows.Encoded(append(p.rows, key.Encoding()...), key)
-			t.end = len(p.rows)
-			rows = append(rows, t)
-			return t.end > limit
-		})
-		p.clock = p.clock.merge(v.clock())
-		filled, overflowed = filled && !v.outbox.refilling(), overflowed || v.outbox.overflowed
-		more = more || v.outbox.end() > v.outbox.taken
-	})
-	if p.mustFill = false; err != nil {
-		return false, err
-	}
-	if overflowed {
-		p.run.Logger.Warn("Redis fell far behind, so every row is written again", "view", p.view)
-		p.record.Generation, p.record.Littered, p.mustFill, p.serving = newGeneration(), true, true, false
-		p.batch = &batch{}
-		return true, nil
-	}
-
-	p.batch, p.out = &batch{completes: filled && !p.serving}, p.out[:0]
-	prefix := rowPrefix(p.view, p.record.Generation)
-	for _, t := range rows {
-		if err := p.addRow(prefix, p.rows[t.key:t.row], p.rows[t.row:t.end]); err != nil {
-			return false, connector.Permanent(err)
-		}
-	}
-	return more || !filled, nil
-}
-
-func (p *publisher) addRow(prefix string, key, stored []byte) error {
-	start := len(p.out)
-	p.out = append(append(p.out, prefix...), key...)
-	name, start := p.out[start:], len(p.out)
-	newest, log, err := splitRow(stored)
-	if len(stored) == 0 || p.layout.expired(newest, p.clock.Horizon) {
-		p.batch.deletes = append(p.batch.deletes, name)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if p.out, err = p.compactor.compact(binary.AppendVarint(p.out, newest), log, p.clock.Horizon); err != nil {
-		return err
-	}
-	p.out = seal(p.out, start)
-	p.batch.sets = append(p.batch.sets, name, p.out[start:])
-	return nil
-}
-
-// send writes the batch, with the head that makes it readable.
-func (p *publisher) send(ctx context.Context) error {
-	sets, serves := p.batch.sets, p.serving || p.batch.completes
-	if serves {
-		if p.sealedLayout == nil {
-			text, err := json.Marshal(p.layout)
-			if err != nil {
-				return err
-			}
-			p.sealedLayout = seal(text, 0)
-		}
-		h := head{p.record.Generation, checksumOf(p.sealedLayout), p.clock}
-		if sets = append(sets, headKey(p.view), seal(headCodec.Append(nil, &h), 0)); !p.hasLayout {
-			sets = append(sets, layoutKey(p.view), p.sealedLayout)
-		}
-	}
-	if err := p.commit(ctx, p.record, sets, p.batch.deletes); err != nil {
-		return err
-	}
-	p.writes.Add(1)
-	p.batch, p.serving, p.hasLayout = nil, serves, serves
-	confirmed := p.known
-	if !serves {
-		confirmed.Generation = ""
-	}
-	return p.eachTask(func(v *viewTask) { v.outbox.confirm(confirmed) })
-}
-
-// tidy deletes some of the rows of other generations.
-func (p *publisher) tidy(ctx context.Context) error {
-	pattern := viewPrefix(p.view) + strings.Repeat("?", generationLength) + ":*"
-	keys, cursor, err := p.client.Scan(ctx, p.litter, pattern, 1000).Result()
-	if err != nil {
-		return err
-	}
-	const mostDeletes = 2000 // SCAN may return more than it is asked for.
-	var deletes []any
-	for _, key := range keys {
-		if strings.HasPrefix(key, rowPrefix(p.view, p.record.Generation)) {
-			continue
-		} else if deletes = append(deletes, key); len(deletes) == mostDeletes {
-			return p.commit(ctx, p.record, nil, deletes)
-		}
-	}
-	record := p.record
-	record.Littered = cursor != 0
-	if err = p.commit(ctx, record, nil, deletes); err == nil {
-		p.litter = cursor
-	}
-	return err
 }

@@ -31,6 +31,10 @@ func layoutKey(view string) string             { return viewPrefix(view) + "layo
 func headKey(view string) string               { return viewPrefix(view) + "head" }
 func rowPrefix(view, generation string) string { return viewPrefix(view) + generation + ":" }
 
+func rowPattern(view string) string {
+	return rowPrefix(view, strings.Repeat("?", generationLength)) + "*"
+}
+
 // A head is read with every lookup. Without one, a missing row would look like a quiet key.
 type head struct {
 	Generation string

@@ -12,12 +12,15 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/featurepipe/featurepipe/features"
+	"github.com/featurepipe/featurepipe/internal/engine"
 	"github.com/featurepipe/featurepipe/internal/testservers"
 	"github.com/featurepipe/featurepipe/internal/testsource"
+	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -315,4 +318,71 @@ func TestWhatRedisMustNotBe(t *testing.T) {
 	_, err = features.OpenRedis(t.Context(), "redis://user:secret@127.0.0.1:port")
 	require.ErrorContains(t, err, "Redis URL")
 	require.NotContains(t, err.Error(), "secret")
+}
+
+func TestRowsStaySmallWhenEachRunAddsOneEvent(t *testing.T) {
+	data, events := t.TempDir(), []event(nil)
+	var sizes []int
+	for day := range 30 {
+		events = append(events, event{Item: int64(day), At: at("10:00:00").Add(time.Duration(day) * features.Day)})
+		compute(t, data, func(v *features.View[event]) {
+			features.Count(v, "events").Over(features.Day, features.Lifetime)
+			features.Last(v, "item", event.item).Over(90 * features.Day)
+		}, events...)
+		storage := engine.Checkpoints(vfs.Default, data)
+		m, err := storage.Newest()
+		require.NoError(t, err)
+		db, err := storage.OpenReadOnly(m)
+		require.NoError(t, err)
+		row, _, err := db.Read(nil, "view user/rows", state.NewKey([]byte{0, 0}))
+		require.NoError(t, errors.Join(err, db.Close()))
+		sizes = append(sizes, len(row))
+	}
+	require.Positive(t, sizes[4])
+	require.Equal(t, sizes[4], sizes[29])
+}
+
+func TestWhatAFailedRunOnFilesPublishedIsTakenBack(t *testing.T) {
+	w, config := newWorld(t), streaming.Config{Data: t.TempDir(), Restarts: -1, Logger: quiet}
+	base := event{User: 1, At: at("10:00:00")}
+	require.NoError(t, w.job(streaming.Slice(base), countEvents(hour)).Run(t.Context(), config))
+
+	storage := filepath.Join(config.Data, "checkpoints")
+	before, err := filepath.Glob(filepath.Join(storage, "*.manifest"))
+	require.NoError(t, err)
+	config.RetainedCheckpoints = 10
+	require.NoError(t, w.job(streaming.Slice(base, event{User: 2, At: base.At}), countEvents(hour)).Run(t.Context(), config))
+	after, err := filepath.Glob(filepath.Join(storage, "*.manifest"))
+	require.NoError(t, err)
+	for _, manifest := range after[len(before):] {
+		require.NoError(t, os.Remove(manifest))
+	}
+
+	require.NoError(t, w.job(streaming.Slice(base, base), countEvents(hour)).Run(t.Context(), config))
+	require.Equal(t, []any{int64(2)}, lookup(t, w.store, now, 1).Values)
+	require.Equal(t, []any{int64(0)}, lookup(t, w.store, now, 2).Values)
+}
+
+func TestADroppedViewLeavesRedis(t *testing.T) {
+	w, config := newWorld(t), streaming.Config{Data: t.TempDir(), DropUnclaimedState: true, Logger: quiet}
+	source := streaming.Slice(event{At: at("10:00:00")})
+	require.NoError(t, w.job(source, countEvents(hour)).Run(t.Context(), config))
+	job := streaming.NewJob("test")
+	countEvents(hour)(features.NewView("item", streaming.KeyBy(streaming.From(job, "events", source, event.time, 0), event.item)))
+	features.PublishTo(job, w.url)
+	require.NoError(t, job.Run(t.Context(), config))
+	require.Empty(t, w.dump())
+	_, err := tryLookup(openRedis(t, w.url), now, 0)
+	require.ErrorIs(t, err, features.ErrUnknown)
+}
+
+func TestAPanicInMergeIsAnError(t *testing.T) {
+	w, broken := newWorld(t), squares
+	broken.Merge = func(_, _ *int64) { panic("oops") }
+	job := w.job(streaming.Slice(event{At: at("10:30:00")}, event{At: at("10:00:00")}, event{At: at("10:00:00")}), func(v *features.View[event]) {
+		features.Aggregate(v, "squares", broken).Over(hour)
+	})
+	require.ErrorContains(t, job.Run(t.Context(), streaming.Config{Restarts: -1, Logger: quiet}), "an aggregate of view user: panic: oops")
+	_, err := tryLookup(compute(t, "", func(v *features.View[event]) { features.Aggregate(v, "squares", broken).Over(hour) }, event{At: at("10:00:00")}), now, 0)
+	require.ErrorContains(t, err, "panic: oops")
 }

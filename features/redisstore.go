@@ -1,6 +1,7 @@
 package features
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -96,16 +97,15 @@ func (s *RedisStore) load(ctx context.Context, name string) (*publishedView, err
 	return view, nil
 }
 
-// Catalogue implements [Store].
-func (s *RedisStore) Catalogue(ctx context.Context) ([]ViewInfo, error) {
+// Catalogue implements [Store]. With the error for a view that is not complete, it
+// still returns the others.
+func (s *RedisStore) Catalogue(ctx context.Context) (views []ViewInfo, err error) {
 	names, err := s.viewNames(ctx)
-	views := make([]ViewInfo, len(names))
-	for i, name := range names {
-		view, err := s.load(ctx, name)
-		if err != nil {
-			return nil, err
+	for _, name := range names {
+		view, loadErr := s.load(ctx, name)
+		if err = cmp.Or(err, loadErr); loadErr == nil {
+			views = append(views, view.layout.info(view.head.Clock))
 		}
-		views[i] = view.layout.info(view.head.Clock)
 	}
 	return views, err
 }

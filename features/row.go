@@ -109,10 +109,20 @@ func (a *typedAggregator[T, Acc, Out]) heapSize(tile unsafe.Pointer) int {
 }
 
 func (a *typedAggregator[T, Acc, Out]) appendOpen(dst []byte, s *series, tile unsafe.Pointer) []byte {
-	if open := (*openTile[Acc])(tile); open.start != 0 {
+	if open := (*openTile[Acc])(tile); open.start != 0 && !a.isBlank(s, open) {
 		return appendTile(dst, s.ID, s.tile(int64(open.start^1<<63)), a.codec, &open.acc)
 	}
 	return dst
+}
+
+// isBlank reports a tile of a last value that has none. It is never stored, so that
+// the newest stored tile can hide all the others.
+func (a *typedAggregator[T, Acc, Out]) isBlank(s *series, open *openTile[Acc]) bool {
+	if s.Spec.Kind != "last" {
+		return false
+	}
+	_, notNull := a.Result(&open.acc)
+	return !notNull
 }
 
 // An updater adds an event to one series of a row.
@@ -134,12 +144,7 @@ func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset ui
 	if s.Hop == 0 {
 		width = lifetimeWidth
 	}
-	// Every lookup is after the newest tile, so a last value there hides all others.
-	isLast := s.Spec.Kind == "last" || s.Spec.Kind == fieldKind
-	hides := func(open *openTile[Acc]) bool {
-		_, notNull := a.Result(&open.acc)
-		return notNull || s.Spec.Kind == fieldKind
-	}
+	newestOnly := s.newestOnly()
 	return func(r *row, event T, at int64) {
 		open := (*openTile[Acc])(unsafe.Add(r.open, offset))
 		if bias(at)-open.start < width {
@@ -158,7 +163,7 @@ func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset ui
 			add(&older.acc, event, at)
 		}
 		// The test of whether a window covers it need not be exact, since compaction is.
-		if older.start != 0 && older.start+width+uint64(s.Longest) > bias(v.horizon) && (!isLast || !hides(open)) {
+		if older.start != 0 && older.start+width+uint64(s.Longest) > bias(v.horizon) && (!newestOnly || a.isBlank(s, open)) {
 			v.tileBuf = a.appendOpen(v.tileBuf[:0], s, unsafe.Pointer(older))
 			v.appendToLog(r, v.tileBuf)
 		}
@@ -169,9 +174,7 @@ func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset ui
 // constant however long the windows are.
 func (v *viewTask) appendToLog(r *row, tile []byte) {
 	if len(r.log)+len(tile) > cap(r.log) {
-		compacted, err := v.compactor.compact(v.logBuf[:0], r.log, v.horizon)
-		v.task.Fail(err)
-		v.logBuf = compacted
+		compacted := v.compacted(r)
 		needed := len(compacted) + len(tile)
 		if needed > cap(r.log)*2/3 || needed < cap(r.log)/8 {
 			r.log = slices.Grow([]byte(nil), max(2*needed, 96))
@@ -179,4 +182,12 @@ func (v *viewTask) appendToLog(r *row, tile []byte) {
 		r.log = append(r.log[:0], compacted...)
 	}
 	r.log = append(r.log, tile...)
+}
+
+// compacted returns a row's log, compacted, in a buffer of the task's.
+func (v *viewTask) compacted(r *row) []byte {
+	var err error
+	v.logBuf, err = v.compactor.compact(v.logBuf[:0], r.log, v.horizon)
+	v.task.Fail(err)
+	return v.logBuf
 }

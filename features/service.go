@@ -97,13 +97,11 @@ func (s *service) Start(run *engine.Run) error {
 	return nil
 }
 
-func (s *service) Finish(*engine.Run) (changed bool, err error) {
-	for _, v := range s.views {
-		if v.live.publisher != nil {
-			changed, err = true, errors.Join(err, v.live.publisher.finish())
-		}
+func (s *service) Finish(run *engine.Run) (changed bool, err error) {
+	if s.redisURL == "" {
+		return false, nil
 	}
-	return changed, err
+	return true, s.finishPublishing(run)
 }
 
 // attachCode finds the aggregate of each series of a layout that was read from a store.

@@ -131,6 +131,8 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 		if r.open == nil {
 			if r.open = reflect.New(v.codec.openType).UnsafePointer(); r.log == nil {
 				r.newest = at
+			} else { // It may only ever be in memory for one event at a time.
+				r.log = append(r.log[:0], v.compacted(r)...)
 			}
 		}
 		r.newest = max(r.newest, at)

@@ -81,13 +81,14 @@ type compactor struct {
 type compacting struct {
 	*series
 	fold        fold
-	first, last int64 // the first tile to keep, and the last one seen
+	first, last int64 // the first tile to keep, and the newest one seen
+	hides       bool  // that one hides the others
 }
 
 func newCompactor(l *layout) *compactor {
 	c := &compactor{byID: make([]*compacting, l.NextID), grain: 16}
 	for _, s := range l.Series {
-		c.byID[s.ID] = &compacting{series: s, fold: s.code.newFold(), first: s.firstTile(0, s.Longest)}
+		c.byID[s.ID] = &compacting{series: s, fold: s.code.newFold(), first: s.firstTile(0, s.Longest), hides: s.newestOnly()}
 		if c.all = append(c.all, c.byID[s.ID]); s.Hop > 0 {
 			c.grain = min(c.grain, bits.Len64(uint64(s.Hop/2)))
 		}
@@ -109,7 +110,7 @@ func (c *compactor) compact(dst, log []byte, horizon int64) ([]byte, error) {
 	for t.next(log) {
 		if t.id < len(c.byID) && c.byID[t.id] != nil && t.index >= c.byID[t.id].first {
 			ordered = ordered && t.index > c.byID[t.id].last
-			c.byID[t.id].last, c.kept = t.index, append(c.kept, t)
+			c.byID[t.id].last, c.kept = max(t.index, c.byID[t.id].last), append(c.kept, t)
 		}
 	}
 	if t.end != len(log) {
@@ -123,10 +124,11 @@ func (c *compactor) compact(dst, log []byte, horizon int64) ([]byte, error) {
 		for same < len(rest) && rest[same].id == first.id && rest[same].index == first.index {
 			same++
 		}
-		if same == 1 {
+		switch s := c.byID[first.id]; {
+		case s.hides && first.index < s.last:
+		case same == 1:
 			dst = append(dst, log[first.start:first.end]...)
-		} else {
-			s := c.byID[first.id]
+		default:
 			for _, t := range rest[:same] {
 				if err := s.fold.add(log[t.body:t.end]); err != nil {
 					return nil, err

@@ -212,3 +212,21 @@ func TestOneFeatureChangesWhileTheOthersKeepTheirState(t *testing.T) {
 	require.Equal(t, []any{12.0, 8.0, int64(3), int64(3)}, row.Values)
 	require.Equal(t, []features.Status{features.Warming, features.Warming, features.Present, features.Warming}, row.Statuses)
 }
+
+func TestAStrayOldDateStartsNoHistory(t *testing.T) {
+	store := compute(t, "", countEvents(features.Day), event{At: at("10:00:00")}, event{At: at("10:00:00").AddDate(-10, 0, 0)})
+	require.Equal(t, []features.Status{features.Warming}, lookup(t, store, now, 0).Statuses)
+}
+
+func TestAKeyWhosePartsChangedPlacesIsRefused(t *testing.T) {
+	type userItem struct{ User, Item int64 }
+	type itemUser struct{ Item, User int64 }
+	config, jobs := streaming.Config{Data: t.TempDir(), Logger: quiet}, []*streaming.Job{streaming.NewJob("test"), streaming.NewJob("test")}
+	from := func(job *streaming.Job) streaming.DataStream[event] {
+		return streaming.From(job, "events", streaming.Slice[event](), event.time, 0)
+	}
+	countEvents(hour)(features.NewView("pair", streaming.KeyBy(from(jobs[0]), func(event) userItem { return userItem{} })))
+	countEvents(hour)(features.NewView("pair", streaming.KeyBy(from(jobs[1]), func(event) itemUser { return itemUser{} })))
+	require.NoError(t, jobs[0].Run(t.Context(), config))
+	require.ErrorContains(t, jobs[1].Run(t.Context(), config), "by (user:int64,item:int64), and cannot be read as tiles by (item:int64,user:int64)")
+}

@@ -35,9 +35,12 @@ type writerRecord struct {
 }
 
 // ARGV: the expected record, the new one, n, n keys and values to set, keys to delete.
+// A full Redis lets a script go on once it has written, so one that adds no rows
+// starts with a deletion. That is how room gets made.
 var fencedWrite = redis.NewScript(`
 if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
 local last = 3 + 2 * tonumber(ARGV[3])
+if last == 3 then redis.call('DEL', KEYS[1]) end
 redis.call('MSET', KEYS[1], ARGV[2], unpack(ARGV, 4, last))
 if #ARGV > last then redis.call('DEL', unpack(ARGV, last + 1)) end
 return 1`)

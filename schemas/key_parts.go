@@ -156,11 +156,12 @@ func (p KeyParts) Format(src []byte) string {
 	return "(" + strings.Join(values, ", ") + ")"
 }
 
-// Types describes the encoding, as in "(int64,string)".
+// Types describes the encoding, as in "(int64)" or "(user:int64,shop:string)". The names
+// tell a key from one whose parts have changed places.
 func (p KeyParts) Types() string {
 	types := make([]string, len(p))
 	for i, part := range p {
-		types[i] = part.Type
+		types[i] = strings.TrimPrefix(part.Name+":"+part.Type, ":")
 	}
 	return "(" + strings.Join(types, ",") + ")"
 }

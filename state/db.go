@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
-	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -59,18 +59,21 @@ func Open(o Options) (*DB, error) {
 		ReadOnly:           o.ReadOnly,
 		DisableWAL:         true,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
-		CacheSize:          max(o.Memory/8, 1<<20),
-		MemTableSize:       uint64(min(max(o.Memory/64, 256<<10), 4<<20)),
-		Logger:             logger{o.Logger},
+		CacheSize:          max(o.Memory/16, 1<<20),
+		MemTableSize:       uint64(min(max(o.Memory/256, 256<<10), 4<<20)),
+		// Each eviction spans all keys, so compacting one rewrites much. Let several gather.
+		L0CompactionThreshold: 12,
+		L0StopWritesThreshold: 1000,
+		Logger:                logger{o.Logger},
 		EventListener: &pebble.EventListener{
 			BackgroundError: o.OnError,
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { o.OnError(info.Details) },
 		},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
-	// A file is written at a checkpoint, where time matters, and compressed when it is compacted.
-	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
+	// Values are compact already, and compressing them took a fifth of the time of a
+	// job whose state is mostly on disk.
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	options.EnsureDefaults()
 	db, err := pebble.Open(o.Dir, options)
 	if err != nil {
@@ -138,14 +141,25 @@ func (db *DB) read(table uint16, key Key, use func(stored []byte) error) (found 
 
 // scan visits stored keys in [from, to) until visit returns false.
 func (db *DB) scan(from, to []byte, visit func(key Key, stored []byte) bool) error {
-	iter, err := db.pebble.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	return db.scanEach(func(yield func(from, to []byte) bool) { yield(from, to) }, visit)
+}
+
+// scanEach is scan for several ranges, which share the cost of an iterator.
+func (db *DB) scanEach(ranges iter.Seq2[[]byte, []byte], visit func(key Key, stored []byte) bool) error {
+	it, err := db.pebble.NewIter(nil)
 	if err != nil {
 		return err
 	}
-	for ok := iter.First(); ok && visit(GroupedKey(iter.Key()[tablePrefixLen:]), iter.Value()); {
-		ok = iter.Next()
+	for from, to := range ranges {
+		it.SetBounds(from, to)
+		for ok := it.First(); ok && visit(GroupedKey(it.Key()[tablePrefixLen:]), it.Value()); {
+			ok = it.Next()
+		}
+		if it.Error() != nil {
+			break
+		}
 	}
-	return iter.Close()
+	return it.Close()
 }
 
 // Cut writes back what every store froze at one barrier, and leaves in dir a

@@ -172,25 +172,29 @@ func (t *Timers) load() bool {
 	}
 	table.evictOlder(0)
 	const timerSize = 160
-	perGroup := min(max(store.db.budget/store.db.stores/16/timerSize/int64(store.to-store.from), 2), 1024)
+	perGroup := min(max(store.db.budget/store.db.stores/8/timerSize/int64(store.to-store.from), 2), 1024)
 	from := t.limit
 	t.limit = nil
 	var names [][]byte
-	for group := store.from; group < store.to; group++ {
-		room := perGroup
-		err := store.db.scan(append(groupPrefix(table.id, group), from...), groupPrefix(table.id, group+1), func(name Key, _ []byte) bool {
-			if t.limit != nil && bytes.Compare(name.Encoding(), t.limit) >= 0 {
-				return false
-			} else if room--; room < 0 {
-				t.limit = bytes.Clone(name.Encoding())
-				return false
+	var room int64
+	err := store.db.scanEach(func(yield func(from, to []byte) bool) {
+		for group := store.from; group < store.to; group++ {
+			if room = perGroup; !yield(append(groupPrefix(table.id, group), from...), groupPrefix(table.id, group+1)) {
+				return
 			}
-			names = append(names, bytes.Clone(name.Bytes))
-			return true
-		})
-		if table.check(err); err != nil {
+		}
+	}, func(name Key, _ []byte) bool {
+		if t.limit != nil && bytes.Compare(name.Encoding(), t.limit) >= 0 {
+			return false
+		} else if room--; room < 0 {
+			t.limit = bytes.Clone(name.Encoding())
 			return false
 		}
+		names = append(names, bytes.Clone(name.Bytes))
+		return true
+	})
+	if table.check(err); err != nil {
+		return false
 	}
 	for _, name := range names {
 		if t.limit == nil || bytes.Compare(name[1:], t.limit) < 0 {
@@ -206,7 +210,7 @@ func (t *Timers) load() bool {
 
 // evict moves all the timers to disk, if they are what fills the memory.
 func (t *Timers) evict() {
-	if t.table.spare = nil; t.table.index.count+t.loose > 0 && t.measure() > t.table.store.size/8 {
+	if t.table.spare = nil; t.table.index.count+t.loose > 0 && t.measure() > t.table.store.size/3 {
 		t.fasten()
 		t.limit = appendTime(nil, t.Next())
 		t.queue = timerQueue{}

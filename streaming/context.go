@@ -65,6 +65,10 @@ func (c *Context[Out]) Time() time.Time { return engine.ToTime(c.task.Meta.Time)
 // there is one, it lies in the remote past, and when draining in the remote future.
 func (c *Context[Out]) Watermark() time.Time { return engine.ToTime(c.task.Progress.Watermark) }
 
+// Draining reports whether event time has ended. A timer that always sets another
+// must stop then, or the job never will.
+func (c *Context[Out]) Draining() bool { return c.task.Progress.Watermark == engine.MaxTime }
+
 // Now is the processing time: the wall clock, or a test's.
 func (c *Context[Out]) Now() time.Time { return engine.ToTime(c.task.Run.Now()) }
 

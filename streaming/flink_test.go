@@ -23,8 +23,8 @@ type flinkCase struct {
 	Name   string
 	Config struct {
 		Operator                               string
-		Size, Slide, Offset, Gap, Lower, Upper time.Duration
-		Lateness                               time.Duration `json:"allowed_lateness"`
+		Size, Slide, Offset, Gap, Lower, Upper int64
+		Lateness                               int64 `json:"allowed_lateness"`
 		Count                                  int
 		KeepLast                               int `json:"keep_last"`
 		Purging                                bool
@@ -77,7 +77,7 @@ func TestFlinkSemantics(t *testing.T) {
 	for _, c := range cases {
 		for _, variant := range []string{"plain", "restarting", "with a trigger", "pre-aggregated"} {
 			aligned := c.Config.Operator == "tumbling" || c.Config.Operator == "sliding"
-			if aligned || variant == "plain" || variant == "restarting" {
+			if variant == "plain" || !testing.Short() && (aligned || variant == "restarting") {
 				t.Run(c.Name+"/"+variant, func(t *testing.T) { c.replay(t, variant) })
 			}
 		}
@@ -117,7 +117,7 @@ func (c flinkCase) replay(t *testing.T, variant string) {
 }
 
 func (c flinkCase) define(steps streaming.DataStream[step], variant string) streaming.DataStream[outcome] {
-	const ms = time.Millisecond
+	ms := func(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
 	config, byKey := c.Config, func(s streaming.DataStream[step]) streaming.Keyed[string, step] {
 		return streaming.KeyBy(s, func(s step) string { return s.Key })
 	}
@@ -149,16 +149,16 @@ func (c flinkCase) define(steps streaming.DataStream[step], variant string) stre
 		if config.UpperExclusive {
 			config.Upper--
 		}
-		return finish(join.Pairs(join.Interval(side("left"), side("right"), config.Lower*ms, config.Upper*ms).LateTo(late, late), "join",
+		return finish(join.Pairs(join.Interval(side("left"), side("right"), ms(config.Lower), ms(config.Upper)).LateTo(late, late), "join",
 			func(l, r step) outcome { return outcome{Type: "pair", Key: l.Key, Left: l.Step, Right: r.Step} }))
 	case "global":
 		if w = window.Global(byKey(steps)).Trigger(window.EveryCount[step](config.Count)); config.Purging || config.KeepLast > 0 {
 			w = window.Count(byKey(steps), cmp.Or(config.KeepLast, config.Count), config.Count)
 		}
 	case "session":
-		w = window.Sessions(byKey(steps), config.Gap*ms).AllowLateness(config.Lateness * ms)
+		w = window.Sessions(byKey(steps), ms(config.Gap)).AllowLateness(ms(config.Lateness))
 	default:
-		w = window.Sliding(byKey(steps), config.Size*ms, cmp.Or(config.Slide, config.Size)*ms).Offset(config.Offset * ms).AllowLateness(config.Lateness * ms)
+		w = window.Sliding(byKey(steps), ms(config.Size), ms(cmp.Or(config.Slide, config.Size))).Offset(ms(config.Offset)).AllowLateness(ms(config.Lateness))
 	}
 	switch variant {
 	case "with a trigger":

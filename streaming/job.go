@@ -69,7 +69,10 @@ type Config struct {
 	// MaxFuture is how far a record's time may be ahead of its arrival before the
 	// record becomes a dead letter: by default, an hour.
 	MaxFuture time.Duration
-	// Drain fires every event-time timer and window when the input ends. Without
+	// TrustDates keeps the records of old data that are dated far beyond those around
+	// them. By default they become dead letters, as one would end every window.
+	TrustDates bool
+	// Drain fires every window and event-time timer when the input ends. Without
 	// it they stay open, for a later run on more input.
 	Drain bool
 	// DropUnclaimedState lets the job resume from a checkpoint that has state which
@@ -123,6 +126,7 @@ func (j *Job) Run(ctx context.Context, config Config) error {
 		Backoff:       250 * time.Millisecond,
 		IdleTimeout:   cmp.Or(config.IdleTimeout, 30*time.Second),
 		MaxFuture:     cmp.Or(config.MaxFuture, time.Hour),
+		TrustDates:    config.TrustDates,
 		Drain:         config.Drain,
 		DropUnclaimed: config.DropUnclaimedState,
 		OnStart:       config.OnStart,

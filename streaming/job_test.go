@@ -224,7 +224,7 @@ func TestExactlyOnceThroughFailures(t *testing.T) {
 		})
 		runningCount(regrouped.Rebalance(), "second").To("ledger", sink)
 		fs := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpCreate && strings.Contains(op.Path, ".manifest") && saves.Add(1)%3 == 0 {
+			if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".manifest.partial") && saves.Add(1)%3 == 0 {
 				return syscall.ENOSPC
 			}
 			return nil

@@ -24,10 +24,7 @@ func List[V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *ListState[V] 
 
 // Add appends to the current key's list.
 func (s *ListState[V]) Add(values ...V) {
-	key, next := s.life.task.CurrentKey(), int64(0)
-	if last := s.items.Of(key).Floor(math.MaxInt64); last != nil {
-		next = last.Rank + 1
-	}
+	next := s.end()
 	for i, value := range values {
 		e := s.items.Insert(next + int64(i))
 		e.value = value
@@ -35,10 +32,19 @@ func (s *ListState[V]) Add(values ...V) {
 	}
 }
 
-// All yields the elements in order.
+// end turns to the current key's list, and returns the position after its last element.
+func (s *ListState[V]) end() int64 {
+	if last := s.items.Of(s.life.task.CurrentKey()).Floor(math.MaxInt64); last != nil {
+		return last.Rank + 1
+	}
+	return 0
+}
+
+// All yields the elements in order, but not those that the loop adds.
 func (s *ListState[V]) All() iter.Seq[V] {
 	return func(yield func(V) bool) {
-		eachItem(&s.life, s.items, 0, func(rank int64) int64 { return rank + 1 }, func(_ int64, value V) bool { return yield(value) })
+		end := s.end()
+		eachItem(&s.life, s.items, 0, func(rank int64) int64 { return rank + 1 }, func(rank int64, value V) bool { return rank < end && yield(value) })
 	}
 }
 

@@ -277,3 +277,20 @@ func TestBroadcastStateReachesEveryTask(t *testing.T) {
 	in.Send(tick{"a", 5}, tick{"b", 6}, tick{"c", 1}, tick{"d", 2}, tick{"e", 3}, tick{"f", 4})
 	require.Equal(t, []tick{{"b", 6}, {"b", 6}}, out.Take())
 }
+
+func TestALoopDoesNotSeeWhatItAddsToAList(t *testing.T) {
+	h, in, keyed := manualTicks(t)
+	out := streamingtest.Collect(h, streaming.Process(keyed, "op", func(op *streaming.Op[string, []int]) func(tick) error {
+		list := streaming.List[int](op, "list")
+		return func(tick) error {
+			list.Add(1, 2)
+			for n := range list.All() {
+				list.Add(n)
+			}
+			op.Emit(list.Get())
+			return nil
+		}
+	}))
+	in.Send(tick{})
+	require.Equal(t, [][]int{{1, 2, 1, 2}}, out.Take())
+}

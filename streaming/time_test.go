@@ -29,7 +29,9 @@ func TestWrongDatesMoveNoWatermark(t *testing.T) {
 		"stray first":           {slices.Insert(ticks("a", 0, 5), 0, tick{"a", 400 * day}), 1},
 		"stray last":            {append(ticks("a", 0, 5), tick{"a", 400 * day}), 1},
 		"days ahead of many":    {slices.Insert(ticks("a", 0, 3000), 1020, tick{"a", 3 * day}, tick{"a", 3*day + 1}), 2},
-		"a real pause":          {slices.Concat(ticks("a", 0, 300), ticks("a", 400*day, 400*day+3)), 0},
+		"a real pause":          {slices.Concat(ticks("a", 0, 300), ticks("a", 400*day, 400*day+30)), 0},
+		"near the end":          {slices.Insert(ticks("a", 0, 3000), 2980, tick{"a", 150 * day}), 1},
+		"two at the end":        {append(ticks("a", 0, 3000), tick{"a", 330 * day}, tick{"a", 330 * day}), 2},
 		"a last one, days on":   {append(ticks("a", 0, 300), tick{"a", 40 * day}), 0},
 		"one a year":            {[]tick{{"a", 0}, {"a", 365 * day}, {"a", 730 * day}}, 0},
 	} {
@@ -146,7 +148,7 @@ func TestNothingRunsAheadWhileCatchingUp(t *testing.T) {
 					return nil
 				}
 			}))
-			run(t, job, streaming.Config{Parallelism: 1})
+			run(t, job, streaming.Config{Parallelism: 1, Drain: true})
 			require.Empty(t, out.all(), "late")
 			require.Less(t, most, count/4)
 		})

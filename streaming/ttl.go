@@ -14,7 +14,7 @@ type TTL struct {
 	// After is how long a value lives once it is written.
 	After time.Duration
 	// In [EventTime], the default, a value's life runs from the time of the record
-	// that wrote it. It has expired for records that are past its end, and for all
+	// that wrote it, or from the watermark if that is later. It has expired for records that are past its end, and for all
 	// once the watermark is.
 	Domain TimeDomain
 	// RefreshOnRead starts a value's life again when it is read, too.

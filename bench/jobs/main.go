@@ -41,7 +41,7 @@ func (c *command) Run() (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	debug.SetMemoryLimit(streaming.DefaultMemory() / 10 * 9) // as the run command does
+	debug.SetMemoryLimit(streaming.DefaultMemory() / 8 * 7)
 
 	events, sum, err := run(context.Background(), c.Workload, c.Input)
 	if err != nil {

@@ -121,6 +121,10 @@ func (r *Run) gather(b barrier, fatal func(error) error) ([]ack, error) {
 	timeout := time.NewTicker(r.Checkpoints.Timeout)
 	defer timeout.Stop()
 	acks := make([]ack, len(r.all))
+	var stopping <-chan struct{}
+	if b.drain { // Timers that set others may never run out.
+		stopping = r.Stopping
+	}
 	for missing := len(acks); missing > 0; {
 		select {
 		case a := <-r.acks:
@@ -131,6 +135,8 @@ func (r *Run) gather(b barrier, fatal func(error) error) ([]ack, error) {
 			if err := fatal(fmt.Errorf("timed out after %v, waiting for operator %q", r.Checkpoints.Timeout, stuck.stage.id)); err != nil {
 				return nil, err
 			}
+		case <-stopping:
+			return nil, connector.Permanent(errors.New("stopped while draining; the next run resumes from the last checkpoint"))
 		case <-r.ctx.Done():
 			return nil, context.Cause(r.ctx)
 		}

@@ -15,7 +15,7 @@ const (
 	// A record that is farAhead of all before it is compared with so many witnesses after it.
 	farAhead  = day
 	witnesses = 100
-	// With fewer witnesses, a gap must be this wide to be taken for a mistake.
+	// With no witness against it, a gap must be this wide to be taken for a mistake.
 	unbelievable = 180 * day
 )
 
@@ -41,7 +41,7 @@ func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 
 // canStray is false for a head whose time is near that of its arrival, which vouches for it.
 func (s *sourceTask[T]) canStray(sp *split[T]) bool {
-	return s.timing.EventTime != nil && !s.timing.Table && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
+	return s.timing.EventTime != nil && !s.timing.Table && !s.Run.TrustDates && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
 }
 
 // hasWitnesses reports whether the head can be judged now. If not, it asks for more records.
@@ -76,16 +76,19 @@ func (s *sourceTask[T]) setAsideIfStray(sp *split[T]) bool {
 			behind, earliest, latest = behind+1, min(earliest, witness), max(latest, witness)
 		}
 	}
-	gap := int64(farAhead)
+	gap := max(farAhead, unbelievable/int64(1+behind))
 	if near+behind < witnesses {
-		gap, earliest = unbelievable, min(earliest, s.Progress.Oldest)
+		earliest = min(earliest, s.Progress.Oldest)
 	}
-	// The last record of a split that goes on may well be the first after a pause.
-	unconfirmed := near*4 < behind || near+behind == 0 && s.source.Bounded()
+	// The last records of a split that goes on may well be the first after a pause. At
+	// the end of a file, so few that they hardly count do not vouch for each other.
+	alone := behind == 0 && s.source.Bounded() && near < 5 && int64(near)*witnesses <= sp.head.Offset
+	unconfirmed := near*4 < behind || alone
 	if latest == MinTime || !unconfirmed || at-latest <= max(gap, latest-earliest) {
 		return false
 	}
-	s.SetAside(Future, fmt.Errorf("its time, %s, is far beyond that of the records around it, which reach %s",
+	s.SetAside(Future, fmt.Errorf("its time, %s, is far beyond that of the records around it, which reach %s; "+
+		"if it is right, run with --trust-dates (Config.TrustDates)",
 		FormatTime(at), FormatTime(latest)), sp.queue[0].Records[sp.at].Value)
 	return true
 }

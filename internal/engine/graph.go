@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/featurepipe/featurepipe/schemas"
 )
@@ -23,6 +24,8 @@ type Job struct {
 	committers map[string]commitFunc
 	services   []Service
 	adjust     func(*Config)
+
+	wakings atomic.Int64
 
 	mu    sync.Mutex
 	stats Stats

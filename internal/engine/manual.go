@@ -9,6 +9,7 @@ type Manual[T any] struct {
 	mu      sync.Mutex
 	actions []func(t *Task, emit func(T))
 	offset  int64
+	idle    bool
 }
 
 // NewManual adds a manual source.
@@ -23,6 +24,7 @@ func NewManual[T any](j *Job, id string) *Manual[T] {
 				select {
 				case b := <-t.control:
 					t.step(func() {
+						t.Progress.Wakings = j.wakings.Load()
 						for _, act := range m.take() {
 							t.Meta.Split = split
 							act(t, emit)
@@ -46,15 +48,19 @@ func (m *Manual[T]) take() (actions []func(*Task, func(T))) {
 	return actions
 }
 
-func (m *Manual[T]) add(act func(*Task, func(T))) {
+func (m *Manual[T]) add(idle bool, act func(*Task, func(T))) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.idle && !idle { // now, so that every source knows it at the barrier
+		m.Stream.Job().wakings.Add(1)
+	}
+	m.idle = idle
 	m.actions = append(m.actions, act)
 }
 
 // Emit sends a record.
 func (m *Manual[T]) Emit(at int64, value T) {
-	m.add(func(t *Task, emit func(T)) {
+	m.add(false, func(t *Task, emit func(T)) {
 		t.Meta.Time, t.Meta.Arrival, t.Meta.Offset = at, t.Run.Now(), m.offset
 		t.Progress.Idle = false
 		t.observe(at)
@@ -66,7 +72,7 @@ func (m *Manual[T]) Emit(at int64, value T) {
 
 // Advance raises the watermark.
 func (m *Manual[T]) Advance(watermark int64) {
-	m.add(func(t *Task, _ func(T)) {
+	m.add(false, func(t *Task, _ func(T)) {
 		if watermark != MaxTime {
 			t.Progress.Newest = max(t.Progress.Newest, watermark)
 		}
@@ -76,4 +82,4 @@ func (m *Manual[T]) Advance(watermark int64) {
 }
 
 // Idle stops the source from holding watermarks back.
-func (m *Manual[T]) Idle() { m.add(func(t *Task, _ func(T)) { t.Progress.Idle = true }) }
+func (m *Manual[T]) Idle() { m.add(true, func(t *Task, _ func(T)) { t.Progress.Idle = true }) }

@@ -102,12 +102,24 @@ func (s *sourceTask[T]) survey() {
 		}
 		return false
 	})
-	s.Progress.Idle = !active && len(s.ready) == 0
-	if s.Progress.Idle && s.timing.EventTime == nil && len(s.waiting) > 0 {
-		s.Progress.Idle = false
+	idle := !active && len(s.ready) == 0
+	if idle && s.timing.EventTime == nil && len(s.waiting) > 0 {
+		idle = false
 		s.observe(now) // Whatever arrives next will be later.
 	}
+	s.setIdle(idle)
 	s.updateWatermark()
+}
+
+func (s *sourceTask[T]) setIdle(idle bool) {
+	wakings := &s.Run.Job.wakings
+	if s.Progress.Idle && !idle {
+		wakings.Add(1)
+		for _, other := range s.Run.sources {
+			other.Wake() // to say again whether it is idle
+		}
+	}
+	s.Progress.Idle, s.Progress.Wakings = idle, wakings.Load()
 }
 
 func (s *sourceTask[T]) updateWatermark() {

@@ -93,6 +93,8 @@ func (t *Task) process(b *batch) {
 		return
 	}
 	l, start := b.link, time.Now()
+	t.Progress.Wakings = max(t.Progress.Wakings, b.progress.Wakings)
+	t.Progress.Idle = false // while it may emit
 	if !l.passive {
 		t.Progress.Oldest = min(t.Progress.Oldest, b.progress.Oldest)
 		t.Progress.Newest = max(t.Progress.Newest, b.progress.Newest)
@@ -120,14 +122,21 @@ func (t *Task) raise(l *link, watermark int64) {
 	}
 }
 
+func (t *Task) idle(in *link) bool {
+	return in.progress.Idle && in.progress.Wakings == t.Progress.Wakings
+}
+
 // inputWatermark is the least among the active inputs or, with none, the greatest of all.
 func (t *Task) inputWatermark() int64 {
+	// Bounded input is idle only at its end, where a later run may go on from.
+	resumable := t.Run.Job.Bounded() && !t.Run.Drain
 	least, greatest, active := MaxTime, MinTime, false
 	for _, in := range t.inputs {
+		holds := !t.idle(in) || resumable && !in.passive
 		if !in.passive {
-			greatest, active = max(greatest, in.progress.Watermark), active || !in.progress.Idle
+			greatest, active = max(greatest, in.progress.Watermark), active || holds
 		}
-		if !in.progress.Idle {
+		if holds {
 			least = min(least, in.progress.Watermark)
 		}
 	}
@@ -138,11 +147,10 @@ func (t *Task) inputWatermark() int64 {
 }
 
 func (t *Task) combineInputs() {
-	t.Progress.Idle = false // while timers may emit
 	t.advance(t.inputWatermark())
 	t.Progress.Idle, t.Progress.CaughtUp = true, true
 	for _, in := range t.inputs {
-		t.Progress.Idle = t.Progress.Idle && in.progress.Idle
+		t.Progress.Idle = t.Progress.Idle && t.idle(in)
 		t.Progress.CaughtUp = t.Progress.CaughtUp && in.progress.CaughtUp
 	}
 }

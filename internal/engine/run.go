@@ -32,6 +32,8 @@ type Run struct {
 	Restarted bool
 	// InputEnded is set before the last barrier, unless the job was stopped early.
 	InputEnded bool
+	// Stopping is closed when the job is asked to stop.
+	Stopping <-chan struct{}
 
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
@@ -83,6 +85,13 @@ func (r *Run) Fail(err error) {
 // Go runs work beside the tasks. It must return once the context ends.
 func (r *Run) Go(work func() error) { r.workers.Go(func() { r.Fail(work()) }) }
 
+// Recover, when deferred, turns a panic of user code outside a task into an error.
+func Recover(err *error, where string) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("%s: panic: %v", where, r)
+	}
+}
+
 // Instance numbers the instances of a fused operator as they are built.
 func (r *Run) Instance(id string) int {
 	r.instances[id]++
@@ -115,6 +124,7 @@ var errStopped = errors.New("stopped while starting")
 
 func (r *Run) attempt(stop context.Context) (err error) {
 	defer func() { err = r.close(err) }()
+	r.Stopping = stop.Done()
 	starting := context.AfterFunc(stop, func() { r.cancel(errStopped) })
 	err = r.start()
 	if !starting() {

@@ -14,6 +14,7 @@ import (
 // source is a [sourceTask], as the coordinator sees it.
 type source interface {
 	open() error
+	Wake()
 	// commit and behind speak of the last barrier.
 	commit() error
 	behind() bool
@@ -148,11 +149,7 @@ func (s *sourceTask[T]) addSplit(found connector.Split[T], backlog int64) {
 
 // fetch reads one split, as far ahead as its spare chunks allow.
 func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connector.Chunk[T]) error) (err error) {
-	defer func() {
-		if r := recover(); r != nil { // A record type may bring its own decoder.
-			err = s.wrap(fmt.Errorf("%s: panic: %v", sp.name, r))
-		}
-	}()
+	defer Recover(&err, sp.name) // A record type may bring its own decoder.
 	for {
 		select {
 		case <-s.Run.ctx.Done():
@@ -216,6 +213,7 @@ func (s *sourceTask[T]) work(news *arrival[T], b barrier) {
 	s.reading = s.canEmit() && !s.stopped && !s.paused()
 	s.settle()
 	if b.drain {
+		s.setIdle(false)
 		s.advance(MaxTime)
 	}
 	if b.id != 0 {

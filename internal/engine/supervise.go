@@ -28,8 +28,8 @@ type Config struct {
 	Restarts int
 	Backoff  time.Duration
 
-	IdleTimeout, MaxFuture time.Duration
-	Drain, DropUnclaimed   bool
+	IdleTimeout, MaxFuture           time.Duration
+	TrustDates, Drain, DropUnclaimed bool
 
 	OnStart func() error
 	Logger  *slog.Logger

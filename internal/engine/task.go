@@ -28,8 +28,11 @@ type Progress struct {
 	// Oldest and Newest bound the times of all that the sources have read.
 	Oldest int64 `json:"oldest"`
 	Newest int64 `json:"newest"`
-	// Idle inputs do not hold a watermark back.
-	Idle bool `json:"-"`
+	// Idle inputs do not hold a watermark back. Wakings counts the times that any source
+	// has left idleness, and a claim to be idle holds only until the next: news of it
+	// may come by one path while its records are still on their way by another.
+	Idle    bool  `json:"-"`
+	Wakings int64 `json:"-"`
 	// CaughtUp says that all that the sources held at the start has been processed.
 	CaughtUp bool `json:"-"`
 }
@@ -133,6 +136,13 @@ func (t *Task) Inspect(fn func()) error {
 	return t.err
 }
 
+// Pause lets others inspect the task for a while. Only a hook may call it.
+func (t *Task) Pause(d time.Duration) {
+	t.mu.Unlock()
+	defer t.mu.Lock()
+	time.Sleep(d)
+}
+
 // step does a piece of the task's work, and turns a panic into a failure.
 func (t *Task) step(work func()) {
 	t.mu.Lock()
@@ -188,7 +198,11 @@ func (t *Task) call(hooks []hook) {
 
 // observe takes note of the time of a source's record.
 func (t *Task) observe(at int64) {
-	t.Progress.Newest, t.Progress.Oldest = max(t.Progress.Newest, at), min(t.Progress.Oldest, at)
+	p := &t.Progress
+	// A stray date in the past starts no history.
+	if p.Newest = max(p.Newest, at); at < p.Oldest && (at > p.Watermark || at+unbelievable > p.Oldest) {
+		p.Oldest = at
+	}
 }
 
 // flushEvery bounds how long a busy task keeps a record or a watermark to itself.

@@ -19,6 +19,7 @@ type timerSet struct {
 	*state.Timers
 	operator Operator
 	fire     func(at int64) error
+	drains   bool // fires when event time ends, whatever its domain
 }
 
 // NewTimers opens timers of a keyed task. Fire runs with the timer's key as the
@@ -27,41 +28,44 @@ type timerSet struct {
 func (t *Task) NewTimers(name string, domain Domain, fire func(at int64) error) *state.Timers {
 	timers, err := state.NewTimers(t.Store, t.StateName(name))
 	t.Fail(err)
-	t.timers[domain] = append(t.timers[domain], timerSet{timers, t.operator, fire})
+	t.timers[domain] = append(t.timers[domain], timerSet{timers, t.operator, fire, domain == EventTime})
+	return timers
+}
+
+// NewWindowTimers is [Task.NewTimers] for timers that draining fires in either domain.
+func (t *Task) NewWindowTimers(name string, domain Domain, fire func(at int64) error) *state.Timers {
+	timers := t.NewTimers(name, domain, fire)
+	t.timers[domain][len(t.timers[domain])-1].drains = true
 	return timers
 }
 
 // nextTimer returns the set with the earliest timer, the first one if they tie.
-func (t *Task) nextTimer(domain Domain) (set *timerSet, at int64) {
+func nextTimer(sets []timerSet) (set *timerSet, at int64) {
 	at = state.Never
-	for i := range t.timers[domain] {
-		if next := t.timers[domain][i].Next(); next < at {
-			set, at = &t.timers[domain][i], next
+	for i := range sets {
+		if next := sets[i].Next(); next < at {
+			set, at = &sets[i], next
 		}
 	}
 	return set, at
 }
 
-func (t *Task) fireTimers(domain Domain, upTo int64) {
+func (t *Task) fireTimers(domain Domain, sets []timerSet, upTo int64) {
 	for fired := 1; t.err == nil; fired++ {
-		set, next := &t.timers[domain][0], upTo
-		if len(t.timers[domain]) > 1 || fired == 1 {
-			if set, next = t.nextTimer(domain); set == nil || next > upTo {
-				return
-			}
+		set, next := nextTimer(sets)
+		if set == nil || next > upTo {
+			return
 		}
 		if at, key, ok := set.Pop(next); ok {
 			t.Meta, t.Key, t.operator = Meta{Time: at, Arrival: t.arrival}, key, set.operator
-			if domain == ProcessingTime {
-				if t.Meta.Time = t.Progress.Newest; t.Meta.Time == MinTime {
-					t.Meta.Time = upTo
-				}
+			if domain == ProcessingTime && t.Progress.Newest == MinTime {
+				t.Meta.Time = t.arrival
+			} else if domain == ProcessingTime {
+				t.Meta.Time = max(t.Progress.Newest, min(t.fired, MaxTime-1)+1)
 			}
 			if err := set.fire(at); err != nil {
 				t.Fail(err)
 			}
-		} else if next == upTo && len(t.timers[domain]) == 1 {
-			return
 		}
 		if fired%1024 == 0 {
 			t.Store.Settle()
@@ -76,8 +80,12 @@ func (t *Task) fireTimers(domain Domain, upTo int64) {
 func (t *Task) advance(watermark int64) {
 	if watermark > t.Progress.Watermark {
 		t.Progress.Watermark = watermark
+		if watermark == MaxTime {
+			windows := slices.DeleteFunc(slices.Clone(t.timers[ProcessingTime]), func(set timerSet) bool { return !set.drains })
+			t.fireTimers(ProcessingTime, windows, MaxTime)
+		}
 		if len(t.timers[EventTime]) > 0 {
-			t.fireTimers(EventTime, watermark)
+			t.fireTimers(EventTime, t.timers[EventTime], watermark)
 		}
 		t.fired = watermark
 		t.Forward()
@@ -123,22 +131,17 @@ func (t *Task) OnWatermark(watch func(watermark int64)) { t.watchers = append(t.
 
 func (t *Task) fireClockTimers() {
 	if len(t.timers[ProcessingTime]) > 0 && !t.stopped {
-		t.fireTimers(ProcessingTime, t.Run.Now())
+		t.fireTimers(ProcessingTime, t.timers[ProcessingTime], t.Run.Now())
 	}
 }
 
 // setAlarm makes alarm ring for the next processing-time timer.
 func (t *Task) setAlarm(alarm *time.Timer) {
-	if set, at := t.nextTimer(ProcessingTime); set != nil && !t.stopped {
+	if set, at := nextTimer(t.timers[ProcessingTime]); set != nil && !t.stopped {
 		alarm.Reset(time.Duration(min(at-t.Run.Now(), time.Hour.Milliseconds())) * time.Millisecond)
 	}
 }
 
 func (t *Task) awaitsWatermark() bool {
-	for _, set := range t.timers[EventTime] {
-		if !set.Empty() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Concat(t.timers[:]...), func(set timerSet) bool { return set.drains && !set.Empty() })
 }

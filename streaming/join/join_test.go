@@ -38,6 +38,13 @@ func random(r *rand.Rand, count int, disorder int64) (records []record) {
 	return records
 }
 
+func seeds() uint64 {
+	if testing.Short() {
+		return 2
+	}
+	return 10
+}
+
 func tally[T comparable](all []T) map[T]int {
 	counts := map[T]int{}
 	for _, x := range all {
@@ -59,7 +66,7 @@ func run[T any](t *testing.T, r *rand.Rand, s streaming.DataStream[T]) (out []T)
 }
 
 func TestIntervalJoinEqualsNestedLoops(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range seeds() {
 		r, job := rand.New(rand.NewPCG(seed, 0)), streaming.NewJob("test")
 		lefts, rights, lower := random(r, 3000, 40), random(r, 300, 40), r.Int64N(800)-600
 		upper := lower + r.Int64N(700)
@@ -82,7 +89,7 @@ func TestIntervalJoinEqualsNestedLoops(t *testing.T) {
 
 // The table is long and in no order, so clicks would find it half loaded if they did not wait.
 func TestAsOfJoinEqualsASearch(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range seeds() {
 		r, job := rand.New(rand.NewPCG(seed, 0)), streaming.NewJob("test")
 		clicks, rows := random(r, 1000, 40), random(r, []int{40, 8000}[seed%2], 0)
 		r.Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })

@@ -87,14 +87,7 @@ func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 	return build(w, id, aggregate, out)
 }
 
-// An operator keeps the windows of one task's keys.
-type operator[T, Acc any] interface {
-	// add puts the current record in its windows, by calling fill on each partial
-	// result, and reports whether one was still open.
-	add(record T, fill func(*Acc)) bool
-}
-
-// base is what the operators share.
+// base is what the two ways of keeping windows share.
 type base[Acc any] struct {
 	shape
 	task     *engine.Task
@@ -159,19 +152,20 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 			t.Fail(err)
 			t.Meta.Time = current
 		}
-		var op operator[T, Acc]
+		// place puts the current record in its windows, by calling fill on each partial
+		// result, and reports whether one was still open.
+		var place func(record T, fill func(*Acc)) bool
 		if w.kind == aligned && w.trigger == nil {
-			op = newSlices[T](b)
+			place = newSlices[T](b).add
 		} else {
-			op = newPanes(b, w.trigger)
+			place = newPanes(b, w.trigger).add
 		}
-
 		// A record that lies between windows is in none, which is not being late.
-		behind := func() bool { return t.Meta.Time+w.lateness <= t.Progress.Watermark }
+		behind := func() bool { return b.now()+w.lateness <= b.watermark() }
 		var current T
 		addCurrent := func(acc *Acc) { aggregate.Add(acc, current, t.Meta.Time) }
 		add := func(record T) error {
-			if current = record; !op.add(record, addCurrent) && behind() {
+			if current = record; !place(record, addCurrent) && behind() {
 				late(record)
 			}
 			return nil
@@ -183,7 +177,7 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 		partials.Handle(t, func(p partial[K, T, Acc]) error {
 			if p.Record.Valid {
 				return add(p.Record.Value)
-			} else if !op.add(current, func(acc *Acc) { aggregate.Merge(acc, &p.Partial) }) && behind() {
+			} else if !place(current, func(acc *Acc) { aggregate.Merge(acc, &p.Partial) }) && behind() {
 				t.SetAsideLate(p) // Its sender had been idle.
 			}
 			return nil

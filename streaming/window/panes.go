@@ -1,6 +1,9 @@
 package window
 
 import (
+	"encoding/binary"
+	"slices"
+
 	"github.com/featurepipe/featurepipe/internal/engine"
 	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
@@ -29,8 +32,8 @@ func newPanes[T, Acc any](b base[Acc], trigger *Trigger[T]) *panes[T, Acc] {
 	if trigger != nil {
 		p.trigger = trigger.withDefaults()
 	}
-	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, "windows of "+b.shape.String())
-	p.ends = b.task.NewTimers("timers", b.domain, p.onEnd)
+	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, "windows of "+b.name())
+	p.ends = b.task.NewWindowTimers("timers", b.domain, p.onEnd)
 	for domain, name := range []string{"trigger's event-time timers", "trigger's processing-time timers"} {
 		p.current.timers[domain] = b.task.NewTimers(name, engine.Domain(domain), func(at int64) error {
 			p.onTimer(streaming.TimeDomain(domain), at)
@@ -56,7 +59,7 @@ func (p *panes[T, Acc]) add(record T, fill func(*Acc)) (accepted bool) {
 		window, isNew := p.panes.Update(s.end)
 		ended := s.end-1 <= watermark
 		if isNew {
-			*window, window.start = merged, s.start
+			*window = merged
 			if ended {
 				p.remind(s.end-1+p.lateness, key)
 			} else if !armed {
@@ -157,18 +160,28 @@ func (p *panes[T, Acc]) onEnd(at int64) error {
 }
 
 func (p *panes[T, Acc]) onTimer(domain streaming.TimeDomain, at int64) {
-	p.spans = p.spans[:0]
-	p.panes.Of(p.task.Key).Ascend(engine.MinTime, func(item *state.Item[int64, pane[Acc]]) bool {
-		if item.Value.status.timers[domain] == schemas.Some(at) {
-			p.spans = append(p.spans, span{item.Value.start, item.Rank})
-		}
-		return true
-	})
-	for _, s := range p.spans {
-		window, _ := p.panes.Update(s.end)
-		window.status.timers[domain] = schemas.Optional[int64]{}
-		// The watermark may have jumped past the end, whose own timer is yet to fire.
-		ended := s.end-1 <= p.watermark() && (domain == streaming.ProcessingTime || s.end-1 <= max(at, p.task.Sent()))
-		p.act(s, window, ended, p.trigger.OnTimer(p.state(s, window, ended), domain))
+	key, end := splitTimerKey(p.task.Key)
+	p.task.Key = key
+	// A session may have grown since.
+	item := p.panes.Of(key).Ceiling(end)
+	if item == nil || item.Value.status.timers[domain] != schemas.Some(at) {
+		return
 	}
+	s := span{item.Value.start, item.Rank}
+	window, _ := p.panes.Update(s.end)
+	window.status.timers[domain] = schemas.Optional[int64]{}
+	// The watermark may have jumped past the end, whose own timer is yet to fire.
+	ended := s.end-1 <= p.watermark() && (domain == streaming.ProcessingTime || s.end-1 <= max(at, p.task.Sent()))
+	p.act(s, window, ended, p.trigger.OnTimer(p.state(s, window, ended), domain))
+}
+
+// A trigger's timer has its window's end after its key.
+
+func timerKey(key state.Key, end int64) state.Key {
+	return state.GroupedKey(binary.BigEndian.AppendUint64(slices.Clip(key.Bytes), uint64(end)))
+}
+
+func splitTimerKey(key state.Key) (state.Key, int64) {
+	at := len(key.Bytes) - 8
+	return state.GroupedKey(key.Bytes[:at]), int64(binary.BigEndian.Uint64(key.Bytes[at:]))
 }

@@ -39,8 +39,8 @@ func (s span) window() Window {
 	return Window{engine.ToTime(s.start), engine.ToTime(s.end)}
 }
 
-// String goes into the name of the state, which another shape could not use.
-func (s shape) String() string {
+// name goes into the name of the state, which another shape could not use.
+func (s *shape) name() string {
 	switch s.kind {
 	case aligned:
 		return fmt.Sprintf("%d ms every %d from %d", s.size, s.slide, s.offset)

@@ -26,12 +26,12 @@ type sliced[T, Acc any] struct {
 
 func newSlices[T, Acc any](b base[Acc]) *sliced[T, Acc] {
 	s := &sliced[T, Acc]{base: b, width: gcd(b.size, b.slide), ended: engine.MinTime}
-	s.slices = engine.NewSorted[int64, Acc](b.task, "slices of "+b.shape.String())
+	s.slices = engine.NewSorted[int64, Acc](b.task, "slices of "+b.name())
 	if count := s.size / s.width; count > 64 && s.size > 4*s.slide {
 		s.block = s.width * int64(math.Sqrt(float64(count)))
-		s.blocks = engine.NewSorted[int64, Acc](b.task, "blocks of "+b.shape.String())
+		s.blocks = engine.NewSorted[int64, Acc](b.task, "blocks of "+b.name())
 	}
-	s.timers = b.task.NewTimers("timers", b.domain, s.onTimer)
+	s.timers = b.task.NewWindowTimers("timers", b.domain, s.onTimer)
 	return s
 }
 

@@ -61,8 +61,18 @@ func TopN[K, V any](results streaming.DataStream[Result[K, V]], id string, n int
 	}
 
 	// A window's results share one millisecond, so they are a window themselves.
-	ranked := results.Filter(func(r Result[K, V]) bool { return r.Timing != Early && !r.Null })
-	byWindow := streaming.KeyBy(ranked, func(r Result[K, V]) span { return span{r.Start.UnixMilli(), r.End.UnixMilli()} })
+	ranked := engine.NewStream[Result[K, V]](job)
+	engine.Stream[Result[K, V]](results).Consume(func(t *engine.Task) func(Result[K, V]) {
+		emit, self := ranked.Link(t), t.NewOperator(id)
+		return func(r Result[K, V]) {
+			if t.Enter(self); r.Timing == Late {
+				t.SetAsideLate(r)
+			} else if r.Timing == OnTime && !r.Null {
+				emit(r)
+			}
+		}
+	})
+	byWindow := streaming.KeyBy(streaming.DataStream[Result[K, V]](ranked), func(r Result[K, V]) span { return span{r.Start.UnixMilli(), r.End.UnixMilli()} })
 	return apply(Tumbling(byWindow, time.Millisecond).PreAggregated(), id, best, func(emit func(Ranking[K, V])) output[span, []Entry[K, V]] {
 		return func(of span, _ *Window, _ Timing, top []Entry[K, V], _ bool) error {
 			emit(Ranking[K, V]{of.window(), top})

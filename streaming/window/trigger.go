@@ -137,7 +137,7 @@ func (w *State) Now(domain streaming.TimeDomain) time.Time {
 // SetTimer sets or moves the window's one timer in a domain.
 func (w *State) SetTimer(domain streaming.TimeDomain, at time.Time) {
 	w.status.timers[domain] = schemas.Some(at.UnixMilli())
-	w.timers[domain].Add(at.UnixMilli(), w.task.Key)
+	w.timers[domain].Add(at.UnixMilli(), timerKey(w.task.Key, w.span.end))
 }
 
 // HasTimer reports whether that timer is set, and has not fired.

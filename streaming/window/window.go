@@ -75,7 +75,7 @@ func Global[K, T any](in streaming.Keyed[K, T]) Windowed[K, T] {
 }
 
 // Count windows fire on every so many records of a key, in order of arrival, with
-// the last size of them. Draining fires the records that are left.
+// the last size of them. Draining fires the window that was filling, as far as it got.
 func Count[K, T any](in streaming.Keyed[K, T], size, every int) Windowed[K, T] {
 	trigger := EveryCount[T](every)
 	if size == every {

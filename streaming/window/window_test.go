@@ -96,7 +96,11 @@ func (m *model) advance(watermark int64) {
 }
 
 func TestWindowsEqualModel(t *testing.T) {
-	for seed := range 90 {
+	seeds := 90
+	if testing.Short() {
+		seeds = 15
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			r, disorder := rand.New(rand.NewPCG(uint64(seed), 0)), int64(seed%7*3)
@@ -301,4 +305,14 @@ func TestMistakesAreNamedAtStart(t *testing.T) {
 		window.Aggregate(define(streaming.KeyBy(streaming.From(job, "in", streaming.Slice[click](), click.time, 0), click.key)), "w", agg.Count[click]())
 		require.Regexp(t, `window "w": .*`+want, job.Run(t.Context(), streaming.Config{Logger: slog.New(slog.DiscardHandler)}))
 	}
+}
+
+func TestTopNSetsLateResultsAside(t *testing.T) {
+	h, in, keyed := input(t, 0)
+	counts := window.Aggregate(window.Tumbling(keyed, 10*ms).AllowLateness(time.Second), "count", agg.Count[click]())
+	out := streamingtest.Collect(h, window.TopN(counts, "top", 3, cmp.Compare[int64]))
+	h.Restart(4)
+	in.Send(click{Key: 1, At: 1}, click{Key: 1, At: 15}, click{Key: 1, At: 2})
+	require.Equal(t, []window.Entry[int64, int64]{{Key: 1, Value: 1}}, out.Take()[0].Top)
+	require.Equal(t, map[string]int64{"late": 1}, h.Job.Stats().DeadLetters)
 }
