@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math/bits"
 	"reflect"
 	"slices"
 	"strings"
@@ -100,7 +101,7 @@ func (c *KeyCodec[K]) Parts() KeyParts { return slices.Clone(c.parts) }
 func (c *KeyCodec[K]) Append(dst []byte, key K) (out []byte, ok bool) {
 	p := unsafe.Pointer(&key)
 	if c.bareInt64 || c.optionalInt64 && (*Optional[int64])(p).Valid {
-		return binary.AppendVarint(dst, *(*int64)(p)), true
+		return keyAppendVarint(dst, *(*int64)(p)), true
 	}
 	return keyAppend(dst, c.fields, p)
 }
@@ -126,10 +127,25 @@ func keyAppend(dst []byte, fields []keyField, base unsafe.Pointer) (out []byte, 
 		case binByteArray:
 			out = keyAppendHex(binary.AppendUvarint(out, f.textLength), unsafe.Slice((*byte)(p), f.length))
 		default:
-			out = binary.AppendVarint(out, f.integer.load(p))
+			out = keyAppendVarint(out, f.integer.load(p))
 		}
 	}
 	return out, true
+}
+
+// keyAppendVarint is binary.AppendVarint with one store, which may write into dst's spare
+// capacity. A key is hashed next, and reading bytes that were stored one by one stalls.
+func keyAppendVarint(dst []byte, n int64) []byte {
+	x := uint64(n<<1 ^ n>>63)
+	if x >= 1<<56 || cap(dst)-len(dst) < 8 {
+		return binary.AppendVarint(dst, n)
+	}
+	size := (bits.Len64(x|1) + 6) / 7
+	x = x&0x000000000fffffff | x&0x00fffffff0000000<<4
+	x = x&0x00003fff00003fff | x&0x0fffc0000fffc000<<2
+	x = x&0x007f007f007f007f | x&0x3f803f803f803f80<<1
+	binary.LittleEndian.PutUint64(dst[len(dst):len(dst)+8], x|0x8080808080808080&(1<<(8*size-8)-1))
+	return dst[:len(dst)+size]
 }
 
 // keyAppendHex appends the text that stands for a byte array.
