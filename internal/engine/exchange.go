@@ -11,7 +11,7 @@ import (
 // A batch is a run of records from one task to another, and what follows them.
 type batch struct {
 	link   *link
-	values any // *values[T]
+	values interface{ reclaim() } // *values[T]
 	heads  []head
 	hashes []uint64
 	keys   []byte
@@ -26,6 +26,16 @@ type batch struct {
 type values[T any] struct {
 	all []T
 	_   pad
+}
+
+func (v *values[T]) reclaim() { reclaim(&v.all) }
+
+func (b *batch) reclaim() {
+	b.values.reclaim()
+	reclaim(&b.heads)
+	reclaim(&b.hashes)
+	reclaim(&b.keys)
+	b.weight = 0
 }
 
 // A head is the untyped part of a record.
@@ -73,6 +83,7 @@ func (o *output) open() *batch {
 	if o.filling == nil {
 		select {
 		case o.filling = <-o.link.spare:
+			o.filling.reclaim()
 		case <-o.task.Run.ctx.Done():
 			o.task.interrupted()
 		}
@@ -210,8 +221,9 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 func (e *Edge[T]) Handle(t *Task, process func(T) error) {
 	operator := t.operator
 	t.handlers[e] = func(b *batch) {
-		values, keyStart := &b.values.(*values[T]).all, 0
-		for i := range *values {
+		values, keyStart := b.values.(*values[T]).all, 0
+		t.pulled += pull(values) + pull(b.heads) + pull(b.hashes) + pull(b.keys)
+		for i := range values {
 			if i%state.PrefetchSize == 0 && len(b.keys) > 0 {
 				t.Store.Settle()
 				t.Store.Prefetch(b.hashes[i:min(i+state.PrefetchSize, len(b.hashes))])
@@ -228,13 +240,9 @@ func (e *Edge[T]) Handle(t *Task, process func(T) error) {
 				t.Key = state.Key{Bytes: b.keys[keyStart:h.keyEnd:h.keyEnd], Hash: b.hashes[i]}
 				keyStart = h.keyEnd
 			}
-			if err := process((*values)[i]); err != nil {
+			if err := process(values[i]); err != nil {
 				t.Fail(err)
 			}
 		}
-		if !e.codec.Flat() {
-			clear(*values)
-		}
-		*values = (*values)[:0]
 	}
 }

@@ -107,7 +107,7 @@ func (t *Task) process(b *batch) {
 	t.combineInputs()
 
 	l.pace.observe(len(b.heads), time.Since(start))
-	*b = batch{link: l, values: b.values, heads: b.heads[:0], hashes: b.hashes[:0], keys: b.keys[:0], room: l.pace.size}
+	b.room = l.pace.size
 	l.spare <- b
 }
 

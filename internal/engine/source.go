@@ -155,7 +155,8 @@ func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connecto
 		case <-s.Run.ctx.Done():
 			return nil
 		case chunk := <-sp.spare:
-			*chunk = connector.Chunk[T]{Records: chunk.Records[:0]}
+			reclaim(&chunk.Records)
+			*chunk = connector.Chunk[T]{Records: chunk.Records}
 			err := next(s.Run.ctx, chunk)
 			if errors.Is(err, io.EOF) {
 				s.announce(arrival[T]{split: sp, end: true})
@@ -233,6 +234,7 @@ func (s *sourceTask[T]) accept(a arrival[T]) {
 	case a.end:
 		a.split.ended = true
 	default:
+		s.pulled += pull(a.chunk.Records)
 		a.split.queue = append(a.split.queue, queued[T]{a.chunk, s.Run.Now()})
 	}
 }

@@ -1,5 +1,7 @@
 package engine
 
+import "unsafe"
+
 // cacheLine is the unit in which processors share memory, with room for those that
 // fetch lines in pairs.
 const cacheLine = 128
@@ -19,4 +21,21 @@ func (r *Run) leaveSpace() {
 			r.spacers = append(r.spacers, make([]byte, size), make([]*byte, size/word))
 		}
 	}
+}
+
+// pull reads memory that another processor has just written. Met one record at a
+// time, each line would be a wait; in a bare loop the waits overlap.
+func pull[T any](values []T) (sum byte) {
+	memory := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
+	for i := 0; i < len(memory); i += 64 {
+		sum += memory[i]
+	}
+	return sum
+}
+
+// reclaim empties a buffer that another processor has read. Writing over it in bulk
+// takes its lines back, for the same reason.
+func reclaim[T any](buffer *[]T) {
+	clear(*buffer)
+	*buffer = (*buffer)[:0]
 }

@@ -65,6 +65,7 @@ type Task struct {
 	timers    [2][]timerSet
 	outputs   []*output
 	arrival   int64 // of what timers emit: when the step began
+	pulled    byte  // keeps the reads of pull alive
 	flushed   time.Time
 
 	// A source's task has a control channel; any other has an inbox.
