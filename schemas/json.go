@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 	"unsafe"
 
 	"github.com/go-faster/jx"
@@ -21,17 +22,30 @@ type JSONDecoder[T any] struct {
 }
 
 // NewJSONDecoder returns a decoder, or the reason why records cannot be read into T.
-func NewJSONDecoder[T any]() (*JSONDecoder[T], error) {
+func NewJSONDecoder[T any]() (*JSONDecoder[T], error) { return NewJSONDecoderWith[T](ReadOptions{}) }
+
+// NewJSONDecoderWith is [NewJSONDecoder] with options. A constant stands in for a missing member.
+func NewJSONDecoderWith[T any](options ReadOptions) (*JSONDecoder[T], error) {
 	t := reflect.TypeFor[T]()
 	if !isPlainRecord(t) {
+		if len(options.Rename)+len(options.ExtraTimes) > 0 || options.TimeZone != nil || options.TimeFormat != "" {
+			return nil, fmt.Errorf("options for columns and times need a plain struct, and %s is read by encoding/json", t)
+		}
 		return &JSONDecoder[T]{}, nil
 	}
-	fields, err := newRecordFields(t)
+	plan, err := newRecordPlan(t, options)
 	if err != nil {
 		return nil, err
 	}
-	return &JSONDecoder[T]{jsonDecoder{jsonScanner: newJSONScanner(fields)}, true}, nil
+	d := &JSONDecoder[T]{jsonDecoder{jsonScanner: newJSONScanner(plan)}, true}
+	for i := range plan.fields {
+		d.object.constants = append(d.object.constants, plan.constant(i))
+	}
+	return d, nil
 }
+
+// ExtraTime returns the time in the last record's member that [ReadOptions.ExtraTimes] names at i.
+func (d *JSONDecoder[T]) ExtraTime(i int) time.Time { return d.object.ExtraTime(i) }
 
 // Decode replaces all of *into with the one JSON value in data, and keeps no
 // reference to data. After an error, *into is not meaningful.
@@ -50,7 +64,7 @@ func (d *JSONDecoder[T]) Decode(data []byte, into *T) error {
 // A jsonDecoder stores the values that its scanner finds.
 type jsonDecoder struct {
 	jsonScanner
-	parser    textParser
+	constants []*recordConstant // by field
 	unescaped []byte
 }
 
@@ -59,7 +73,13 @@ func (d *jsonDecoder) decode(data []byte, record unsafe.Pointer) error {
 		return explainJSON(data)
 	}
 	for i := range d.fields {
-		f, value := &d.fields[i], &d.values[i]
+		f, value := &d.fields[i], &d.values[d.sources[i]]
+		if value.form == jsonAbsent && d.constants[i] != nil {
+			if err := d.storeConstant(d.constants[i], record); err != nil {
+				return err
+			}
+			continue
+		}
 		if value.form == jsonAbsent || value.form == jsonNull || value.form == jsonNaN && f.kind != recordFloat {
 			if f.required && value.form == jsonAbsent {
 				return f.absent("missing")

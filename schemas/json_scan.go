@@ -10,7 +10,7 @@ import (
 // their layout, so it expects each member to be followed by the one that followed it
 // last time, and then steps over punctuation and name with one comparison.
 type jsonScanner struct {
-	fields  recordFields
+	*recordPlan
 	values  []jsonValue // by field
 	start   jsonMember  // stands before the first member
 	members map[string]*jsonMember
@@ -49,10 +49,10 @@ const (
 	jsonMaxLead    = 256
 )
 
-func newJSONScanner(fields recordFields) jsonScanner {
+func newJSONScanner(plan *recordPlan) jsonScanner {
 	// Room to spare keeps the values, which change all the time, off other objects' cache lines.
-	values := make([]jsonValue, len(fields)+8)[4 : 4+len(fields)]
-	return jsonScanner{fields: fields, values: values, members: map[string]*jsonMember{}}
+	values := make([]jsonValue, len(plan.fields)+8)[4 : 4+len(plan.fields)]
+	return jsonScanner{recordPlan: plan, values: values, members: map[string]*jsonMember{}}
 }
 
 // scan fills s.values, and reports whether data is exactly one object.
@@ -116,7 +116,7 @@ func (s *jsonScanner) member(data []byte, from int) *jsonMember {
 	}
 	name, _ := jx.DecodeBytes(data[start:end]).Str() // value has validated it
 	member := &jsonMember{lead: strings.Clone(lead)}
-	member.field, member.match = s.fields.find(name)
+	member.field, member.match = s.find(name)
 	if len(s.members) == jsonMaxMembers || len(lead) > jsonMaxLead {
 		clear(s.members)
 		s.start.next = nil

@@ -25,6 +25,7 @@ type recordField struct {
 	hops   []recordHop // pointers on the way to the value
 	offset uintptr     // of the value, after the hops
 	valid  uintptr     // from the value to its Optional's flag, or zero
+	extra  *time.Time  // where the value goes instead, if the record has no such field
 }
 
 // A recordHop is a pointer field, which is allocated when a value needs it.
@@ -158,6 +159,7 @@ const (
 	recordNoMatch recordMatch = iota
 	recordLooseMatch
 	recordExactMatch
+	recordRenamedMatch
 )
 
 // find returns the index of the field that a name in the input stands for.
@@ -183,6 +185,9 @@ func foldRecordName(name string) string {
 
 // place marks the field of a record as not null, and returns the address of its value.
 func (f *recordField) place(record unsafe.Pointer) unsafe.Pointer {
+	if f.extra != nil {
+		return unsafe.Pointer(f.extra)
+	}
 	for _, hop := range f.hops {
 		pointer := (*unsafe.Pointer)(unsafe.Add(record, hop.offset))
 		if *pointer == nil {
@@ -201,6 +206,9 @@ func (f *recordField) place(record unsafe.Pointer) unsafe.Pointer {
 func (f *recordField) at(value unsafe.Pointer) any { return reflect.NewAt(f.typ, value).Interface() }
 
 func (f *recordField) absent(how string) error {
+	if f.extra != nil {
+		return fmt.Errorf("the time %q is %s: supply it, or name another column with --arrival (Options.Arrival)", f.name, how)
+	}
 	return fmt.Errorf("required field %q is %s: supply it, or make the field a schemas.Optional", f.name, how)
 }
 

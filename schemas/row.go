@@ -12,57 +12,23 @@ import (
 // A RowDecoder reads the cells of a table, such as a CSV file, into the struct T, by
 // the rules of docs/input.md. It is not safe for concurrent use.
 type RowDecoder[T any] struct {
-	columns []rowColumn
-	width   int // of the header, without empty names at its end
-	marks   rowMarks
-	parser  textParser
-}
-
-type rowColumn struct {
-	recordField
-	index int
+	*recordPlan
+	columns   []recordColumn
+	constants []recordConstant
+	width     int // of the header, without empty names at its end
+	marks     DecimalMarks
 }
 
 // NewRowDecoder returns a decoder for the rows under header. It refuses a header
 // that lacks a required field's column, has a field's column twice, or fits no field.
-func NewRowDecoder[T any](header []string) (*RowDecoder[T], error) {
-	t := reflect.TypeFor[T]()
-	if t.Kind() != reflect.Struct {
-		return nil, fmt.Errorf("rows can only be read into a struct, and %s is not one", t)
-	}
-	fields, err := newRecordFields(t)
+func NewRowDecoder[T any](header []string, options ReadOptions) (*RowDecoder[T], error) {
+	plan, err := newRecordPlan(reflect.TypeFor[T](), options)
 	if err != nil {
 		return nil, err
 	}
-	d := &RowDecoder[T]{width: rowWidth(header)}
-	indexes := make([][recordExactMatch + 1][]int, len(fields))
-	for index, name := range header {
-		if field, match := fields.find(name); match != recordNoMatch {
-			indexes[field][match] = append(indexes[field][match], index)
-		}
-	}
-	var missing, all []string
-	for i, f := range fields {
-		all = append(all, f.name)
-		found := indexes[i][recordExactMatch]
-		if found == nil {
-			found = indexes[i][recordLooseMatch]
-		}
-		switch {
-		case len(found) > 1:
-			return nil, fmt.Errorf("columns %d and %d are both %q: rename or remove one", found[0]+1, found[1]+1, f.name)
-		case len(found) == 1:
-			d.columns = append(d.columns, rowColumn{f, found[0]})
-		case f.required:
-			missing = append(missing, f.name)
-		}
-	}
-	if missing == nil && d.columns == nil {
-		missing = all
-	}
-	if missing != nil {
-		return nil, fmt.Errorf("the header lacks %s; its columns are %s: rename a column, or put its name in the field's json tag",
-			listRowNames(missing), listRowNames(header))
+	d := &RowDecoder[T]{recordPlan: plan, width: rowWidth(header)}
+	if d.columns, d.constants, err = plan.bind(header); err != nil {
+		return nil, err
 	}
 	return d, nil
 }
@@ -75,7 +41,7 @@ func (d *RowDecoder[T]) Observe(cells []string) {
 	}
 	for _, c := range d.columns {
 		if c.isNumber() {
-			d.marks.observe(strings.TrimSpace(cells[c.index]))
+			d.marks.Observe(cells[c.index])
 		}
 	}
 }
@@ -103,6 +69,11 @@ func (d *RowDecoder[T]) Decode(cells []string, into *T) error {
 			return f.refuse(cell, err)
 		}
 	}
+	for i := range d.constants {
+		if err := d.storeConstant(&d.constants[i], unsafe.Pointer(into)); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -117,10 +88,7 @@ func (d *RowDecoder[T]) checkWidth(cells []string) error {
 }
 
 func (d *RowDecoder[T]) store(f *recordField, value unsafe.Pointer, cell string) error {
-	if f.kind == recordOther {
-		return unmarshalRowCell(cell, f.at(value))
-	}
-	err := d.parser.parse(f, value, cell)
+	err := d.parser.parseCell(f, value, cell)
 	if f.isNumber() && (err != nil || d.marks.comma) {
 		plain, err := d.marks.plain(cell)
 		if err != nil {
@@ -129,6 +97,14 @@ func (d *RowDecoder[T]) store(f *recordField, value unsafe.Pointer, cell string)
 		return d.parser.parse(f, value, plain)
 	}
 	return err
+}
+
+// parseCell is parse for a field of any type.
+func (p *textParser) parseCell(f *recordField, value unsafe.Pointer, cell string) error {
+	if f.kind == recordOther {
+		return unmarshalRowCell(cell, f.at(value))
+	}
+	return p.parse(f, value, cell)
 }
 
 // unmarshalRowCell reads a cell as the type's own text form, or as JSON, or else as a JSON string.

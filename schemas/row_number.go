@@ -2,15 +2,19 @@ package schemas
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 )
 
 var errRowAmbiguous = errors.New("ambiguous, as the mark may group thousands or begin decimals: write numbers like 1234.5")
 
-// rowMarks holds the decimal marks that a table has been seen to use.
-type rowMarks struct{ point, comma bool }
+// DecimalMarks holds the decimal marks that a table has been seen to use, which settle
+// how a number like 1,234 is read. The zero value has seen none.
+type DecimalMarks struct{ point, comma bool }
 
-func (m *rowMarks) observe(cell string) {
+// Observe learns from a cell of a column of numbers.
+func (m *DecimalMarks) Observe(cell string) {
+	cell = strings.TrimSpace(cell)
 	if !strings.Contains(cell, ",") && (m.point || !strings.Contains(cell, ".")) {
 		return // nothing to learn
 	}
@@ -20,8 +24,36 @@ func (m *rowMarks) observe(cell string) {
 	m.comma = m.comma || byComma && !byPoint
 }
 
+// ParseInt reads a cell as an int64 field does.
+func (m DecimalMarks) ParseInt(cell string) (int64, error) {
+	return parseMarked(m, cell, func(text string) (int64, error) {
+		n, err := parseTextInteger(text, true, 64)
+		return int64(n), err
+	})
+}
+
+// ParseFloat reads a cell as a float64 field does.
+func (m DecimalMarks) ParseFloat(cell string) (float64, error) {
+	return parseMarked(m, cell, func(text string) (float64, error) { return parseTextFloat(text, 64) })
+}
+
+func parseMarked[N any](m DecimalMarks, cell string, parse func(string) (N, error)) (N, error) {
+	cell = strings.TrimSpace(cell)
+	n, err := parse(cell)
+	if err != nil || m.comma {
+		var plain string
+		if plain, err = m.plain(cell); err == nil {
+			n, err = parse(plain)
+		}
+	}
+	if err != nil {
+		return n, fmt.Errorf("%s: %w", quoteText(cell), err)
+	}
+	return n, nil
+}
+
 // plain rewrites a number that has a decimal comma or grouped thousands. It leaves other text alone.
-func (m rowMarks) plain(cell string) (string, error) {
+func (m DecimalMarks) plain(cell string) (string, error) {
 	pointed, byPoint := readRowNumber(cell, ".", ",")
 	commaed, byComma := readRowNumber(cell, ",", ".")
 	switch {

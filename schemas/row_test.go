@@ -19,7 +19,7 @@ func TestRowCells(t *testing.T) {
 		Host       *netip.Addr
 		Absent     *int
 	}
-	d, err := schemas.NewRowDecoder[row]([]string{"extra", " Customer ID", "code", "CODE", "note", "tags", "host", ""})
+	d, err := schemas.NewRowDecoder[row]([]string{"extra", " Customer ID", "code", "CODE", "note", "tags", "host", ""}, schemas.ReadOptions{})
 	require.NoError(t, err)
 	var got row
 	require.NoError(t, d.Decode([]string{"x", " 17850.0 ", " 007.0", "no", "n", `["a"]`, "::1", ""}, &got))
@@ -38,13 +38,13 @@ func TestRowCells(t *testing.T) {
 }
 
 func TestRowHeaders(t *testing.T) {
-	_, err := schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "when"})
+	_, err := schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "when"}, schemas.ReadOptions{})
 	require.ErrorContains(t, err, `lacks "ts"; its columns are "behavior", "when"`)
-	_, err = schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "ts", "ts"})
+	_, err = schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "ts", "ts"}, schemas.ReadOptions{})
 	require.ErrorContains(t, err, `columns 2 and 3 are both "ts"`)
-	_, err = schemas.NewRowDecoder[struct{ A *int }]([]string{"b"})
+	_, err = schemas.NewRowDecoder[struct{ A *int }]([]string{"b"}, schemas.ReadOptions{})
 	require.ErrorContains(t, err, `lacks "a"`)
-	_, err = schemas.NewRowDecoder[int]([]string{"a"})
+	_, err = schemas.NewRowDecoder[int]([]string{"a"}, schemas.ReadOptions{})
 	require.ErrorContains(t, err, "struct")
 }
 
@@ -71,7 +71,7 @@ func TestRowDecimalMarks(t *testing.T) {
 		{seen: "2.55 2,55", cell: "1.234", cause: "ambiguous"},
 		{seen: "2.55 2,55", cell: "7", want: 7},
 	} {
-		d, err := schemas.NewRowDecoder[struct{ V float64 }]([]string{"v"})
+		d, err := schemas.NewRowDecoder[struct{ V float64 }]([]string{"v"}, schemas.ReadOptions{})
 		require.NoError(t, err)
 		for _, cell := range strings.Fields(c.seen) {
 			d.Observe([]string{cell})

@@ -21,6 +21,7 @@ var (
 type textParser struct {
 	// recent holds short strings by hash, so that repeated ones share memory.
 	recent *[256]string
+	times  TimeParser
 }
 
 var textSeed = maphash.MakeSeed()
@@ -53,7 +54,7 @@ func (p *textParser) parse(f *recordField, value unsafe.Pointer, text string) (e
 	case recordString:
 		*(*string)(value), err = p.own(text)
 	case recordTime:
-		*(*time.Time)(value), err = parseTimeText(text)
+		*(*time.Time)(value), err = p.times.parse(text)
 	}
 	return err
 }

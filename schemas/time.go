@@ -2,36 +2,44 @@ package schemas
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
 
+const (
+	exampleTimeFormat = "'%d/%m/%Y %H:%M'"
+	passTimeFormat    = "pass --time-format (Options.TimeFormat) with a pattern such as " + exampleTimeFormat
+)
+
 var (
-	errTimeForm      = errors.New("not a time: write it like 2026-01-02T03:04:05Z or 2026-01-02 03:04:05, or as an epoch number")
-	errTimeAmbiguous = errors.New("the order of day, month and year is ambiguous: write the date like 2026-01-02")
-	errTimeEpoch     = errors.New("not a time from 1974 to 2200 in epoch seconds, ms, µs or ns: write it like 2026-01-02T03:04:05Z")
+	errTimeForm      = errors.New("not a time: write it like 2026-01-02 03:04:05 or as an epoch number, or " + passTimeFormat)
+	errTimeAmbiguous = errors.New("the order of day, month and year is ambiguous: " + passTimeFormat)
+	errTimeEpoch     = errors.New("not a time from 1974 to 2200 in epoch seconds, ms, µs or ns: write it like 2026-01-02T03:04:05Z, or " + passTimeFormat)
 )
 
 // ParseTime reads a time as records do: RFC 3339, "2026-01-02 03:04:05" or a date, in
 // UTC unless it has a zone; or an epoch number in seconds, ms, µs or ns, which are told
 // apart by magnitude for the years 1974 to 2200. The result is in UTC.
-func ParseTime(text string) (time.Time, error) {
-	t, err := parseTimeText(strings.TrimSpace(text))
-	if err != nil {
-		return time.Time{}, fmt.Errorf("%s: %w", quoteText(text), err)
+func ParseTime(text string) (time.Time, error) { return new(TimeParser).Parse(text) }
+
+// parseTimeText reads the forms that need no format. A time that is not zoned is a clock's reading.
+func parseTimeText(text string) (t time.Time, zoned bool, err error) {
+	if isCalendarTime(text) {
+		return parseCalendarTime(text)
 	}
-	return t, nil
+	t, err = parseEpochTime(text)
+	return t, true, err
 }
 
-func parseTimeText(text string) (time.Time, error) {
+func isCalendarTime(text string) bool {
+	return len(text) >= len(time.DateOnly) && (text[4] == '-' || text[4] == '/') && skipTextDigits(text, 0) == 4
+}
+
+func parseEpochTime(text string) (time.Time, error) {
 	if n, ok := parseTextDigits(text); ok {
 		return epochTime(n, 0)
 	}
 	lead := skipTextDigits(text, 0)
-	if lead == 4 && len(text) >= len(time.DateOnly) && (text[4] == '-' || text[4] == '/') {
-		return parseCalendarTime(text)
-	}
 	d, err := parseTextDecimal(text)
 	switch {
 	case err == nil && !d.negative:
@@ -57,7 +65,7 @@ func epochTime(whole, billionths uint64) (time.Time, error) {
 
 // parseCalendarTime reads a date that begins with its year, then any time of day and zone.
 // It chooses one layout by the text's shape, because each failed attempt would allocate.
-func parseCalendarTime(text string) (time.Time, error) {
+func parseCalendarTime(text string) (_ time.Time, zoned bool, _ error) {
 	dateLayout := time.DateOnly
 	if text[4] == '/' {
 		dateLayout = "2006/01/02"
@@ -65,10 +73,10 @@ func parseCalendarTime(text string) (time.Time, error) {
 	date, err := time.Parse(dateLayout, text[:len(dateLayout)])
 	rest := text[len(dateLayout):]
 	if err != nil || rest != "" && (len(rest) == 1 || !strings.Contains("Tt ", rest[:1])) {
-		return time.Time{}, errTimeForm
+		return time.Time{}, false, errTimeForm
 	}
 	if rest == "" {
-		return date, nil
+		return date, false, nil
 	}
 	clock, zone := rest[1:], ""
 	if i := strings.IndexAny(clock, "Zz+- "); i >= 0 {
@@ -81,9 +89,9 @@ func parseCalendarTime(text string) (time.Time, error) {
 	t, err := time.Parse(clockLayout, clock)
 	offset, ok := parseTimeZone(zone)
 	if err != nil || !ok {
-		return time.Time{}, errTimeForm
+		return time.Time{}, false, errTimeForm
 	}
-	return date.Add(t.Sub(timeClockZero) - offset), nil
+	return date.Add(t.Sub(timeClockZero) - offset), zone != "", nil
 }
 
 // timeClockZero is the midnight from which [time.Parse] counts a time without a date.

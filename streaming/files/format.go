@@ -6,6 +6,7 @@ import (
 	"regexp"
 
 	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
 // errNoRecord stands for a blank line, a title or a header.
@@ -16,13 +17,13 @@ var (
 	byteOrderMark = []byte("\ufeff")
 )
 
-// A format reads the record that begins with line, which is at t's cursor and has
-// the given number. It returns the record's size in bytes, even if it is bad.
-type format[T any] func(t *text, line []byte, number int64, into *T) (size int, err error)
+// A format reads the record that begins with line, which is at t's cursor and whose
+// number is the record's Offset. It returns the record's size in bytes, even if it is bad.
+type format[T any] func(t *text, line []byte, into *connector.Record[T]) (size int, err error)
 
 // newFormat returns the format of a file with the given first lines. It refuses a file
 // that is wholly in the wrong form, and returns nil for one that is blank.
-func newFormat[T any](in input, sample []byte) (format[T], error) {
+func newFormat[T any](in input, options Options, sample []byte) (format[T], error) {
 	first, _, _ := bytes.Cut(bytes.TrimSpace(trimLine(sample)), newline)
 	switch {
 	case len(first) == 0 && len(sample) < sampleSize:
@@ -30,9 +31,9 @@ func newFormat[T any](in input, sample []byte) (format[T], error) {
 	case bytes.ContainsFunc(first, func(r rune) bool { return r < '\t' }):
 		return nil, errors.New("it is not text in UTF-8: check that the name ends in the right type, and save the file as UTF-8")
 	case in.table:
-		return newTable[T](sample)
+		return newTableRecords[T](sample, options.Columns, options.decoding(in.path))
 	}
-	return newJSONLines[T](sample, first)
+	return newJSONLines[T](sample, first, options.decoding(in.path))
 }
 
 // trimLine drops a line's end, and the byte-order mark that joining files leaves on any line.
@@ -46,7 +47,10 @@ func trimLine(line []byte) []byte {
 	return line
 }
 
-type jsonLines[T any] struct{ decoder *schemas.JSONDecoder[T] }
+type jsonLines[T any] struct {
+	decoder *schemas.JSONDecoder[T]
+	arrival bool
+}
 
 var (
 	arrayStart  = regexp.MustCompile(`^\[\s*(\{|\]|$)`)
@@ -55,8 +59,8 @@ var (
 	prettyStart = regexp.MustCompile(`^\s*\{(.*[,\[{])?\s*\n\s*"`)
 )
 
-func newJSONLines[T any](sample, first []byte) (format[T], error) {
-	decoder, err := schemas.NewJSONDecoder[T]()
+func newJSONLines[T any](sample, first []byte, options schemas.ReadOptions) (format[T], error) {
+	decoder, err := schemas.NewJSONDecoderWith[T](options)
 	if err != nil {
 		return nil, err
 	}
@@ -70,13 +74,17 @@ func newJSONLines[T any](sample, first []byte) (format[T], error) {
 	case bytes.Contains(sample, newline) && !objectStart.Match(sample):
 		return nil, errors.New("it is not JSON Lines, as none of its first lines is an object: check that the name ends in the right type")
 	}
-	return jsonLines[T]{decoder}.decode, nil
+	return jsonLines[T]{decoder, options.ExtraTimes != nil}.decode, nil
 }
 
-func (j jsonLines[T]) decode(_ *text, line []byte, _ int64, into *T) (int, error) {
+func (j jsonLines[T]) decode(_ *text, line []byte, into *connector.Record[T]) (int, error) {
 	data := bytes.TrimSpace(trimLine(line))
 	if len(data) == 0 {
 		return len(line), errNoRecord
 	}
-	return len(line), j.decoder.Decode(data, into)
+	err := j.decoder.Decode(data, &into.Value)
+	if err == nil && j.arrival {
+		into.Arrival = arrivalMillis(j.decoder.ExtraTime(0))
+	}
+	return len(line), err
 }

@@ -95,7 +95,7 @@ func (w *watcher[T]) handle(file *sighting, busy int) (*track[T], error) {
 		in.compression != uncompressed && !file.settled && time.Since(file.changed) < w.poll {
 		return nil, nil
 	}
-	s := newSplit[T](in, w.turns, busy)
+	s := newSplit[T](in, w.options, w.turns, busy)
 	if s.watched = true; file.settled {
 		s.settledSize = file.info.Size()
 	}
@@ -168,7 +168,7 @@ func (w *watcher[T]) remains(t *track[T]) bool {
 	} else if t.info != nil && isAt(t.path, t.info) {
 		return true
 	}
-	s := newSplit[T](in, nil, 1)
+	s := newSplit[T](in, w.options, nil, 1)
 	defer s.close()
 	start, err := s.inspect()
 	if err != nil || s.at.First != t.at.First || !t.at.begins(start) {

@@ -44,7 +44,7 @@ func (s *split[T]) inspect() ([]byte, error) {
 	if s.watched && s.table && len(sample) < sampleSize {
 		sample = sample[:bytes.LastIndexByte(sample, '\n')+1] // half a header would mislead
 	}
-	if s.format, err = newFormat[T](s.input, sample); err != nil {
+	if s.format, err = newFormat[T](s.input, s.options, sample); err != nil {
 		return nil, connector.Permanent(err)
 	}
 	start := slices.Clone(s.text.peek(headSize))

@@ -28,15 +28,26 @@ const (
 //
 // Each file is a split named by its absolute path, and offsets are line numbers from 1.
 func Source[T any](paths ...string) connector.Source[T] {
-	return source[T]{slices.Clone(paths)}
+	return SourceWith[T](Options{}, paths...)
 }
 
-type source[T any] struct{ paths []string }
+// SourceWith is [Source] for files that need options.
+func SourceWith[T any](options Options, paths ...string) connector.Source[T] {
+	return source[T]{options, slices.Clone(paths)}
+}
+
+type source[T any] struct {
+	options Options
+	paths   []string
+}
 
 func (source[T]) Bounded() bool { return true }
 
 // Open checks every file, so that a wrong one stops the job before any record counts.
 func (s source[T]) Open(ctx context.Context, saved map[string]connector.Position) (connector.Reader[T], error) {
+	if err := s.options.check(); err != nil {
+		return nil, err
+	}
 	inputs, err := findInputs(s.paths)
 	if err != nil {
 		return nil, connector.Permanent(err)
@@ -51,7 +62,7 @@ func (s source[T]) Open(ctx context.Context, saved map[string]connector.Position
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		file := newSplit[T](in, turns, len(inputs))
+		file := newSplit[T](in, s.options, turns, len(inputs))
 		if err := file.resume(past); err != nil {
 			return nil, fmt.Errorf("%s: %w", in.path, err)
 		}
@@ -63,8 +74,8 @@ func (s source[T]) Open(ctx context.Context, saved map[string]connector.Position
 func newTurns() chan struct{} { return make(chan struct{}, 2*runtime.GOMAXPROCS(0)) }
 
 // newSplit returns the split of a file that is one of so many being read.
-func newSplit[T any](in input, turns chan struct{}, files int) *split[T] {
-	return &split[T]{input: in, turns: turns, size: firstChunk, limit: min(max(chunkBudget/files, firstChunk), maxChunk)}
+func newSplit[T any](in input, options Options, turns chan struct{}, files int) *split[T] {
+	return &split[T]{input: in, options: options, turns: turns, size: firstChunk, limit: min(max(chunkBudget/files, firstChunk), maxChunk)}
 }
 
 type reader[T any] struct {

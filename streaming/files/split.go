@@ -19,6 +19,7 @@ const writerBlock = 4096
 // A split reads one file, and holds a descriptor only during a call of next.
 type split[T any] struct {
 	input
+	options     Options
 	turns       chan struct{} // bounds the files that are read at once
 	size, limit int           // records in the next chunk, and in the largest
 
@@ -136,7 +137,7 @@ func (s *split[T]) read(record *connector.Record[T]) (ended bool, err error) {
 	} else if len(line) == 0 {
 		return false, err
 	}
-	size, err := s.format(t, line, s.at.Line, &record.Value)
+	size, err := s.format(t, line, record)
 	raw := t.peek(size)
 	ended = raw[size-1] == '\n' && err != errOpenAtEnd
 	switch {

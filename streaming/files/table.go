@@ -3,7 +3,6 @@ package files
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -13,12 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/featurepipe/featurepipe/schemas"
-)
-
-const (
-	separators = ",;\t|"
-	// maxTitle is how many lines that are not blank may come before the header.
-	maxTitle = 20
+	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
 var (
@@ -27,87 +21,72 @@ var (
 	errOpenAtEnd = errors.New("a quoted cell is not closed")
 )
 
-// A table is a CSV or TSV file.
-type table[T any] struct {
+// A table is the form of a CSV or TSV file, whatever its rows are read into.
+type table struct {
 	rows
-	decoder   *schemas.RowDecoder[T]
 	header    []string
 	firstLine int64 // the one after the header
 }
 
-// newTable finds the header: the first row that fits T, under any separator.
-func newTable[T any](sample []byte) (format[T], error) {
-	var best *table[T]
-	refused := errors.New("it has no header: the first row must name the columns")
-	widest := 0
-	for _, separator := range []byte(separators) {
-		found, width, err := findHeader(sample, separator, best)
-		switch {
-		case found != nil && (best == nil || cmp.Or(cmp.Compare(best.firstLine, found.firstLine), width-len(best.header)) > 0):
-			best = found
-		case err != nil && width > widest:
-			refused, widest = err, width
-		}
-	}
-	if best == nil {
-		return nil, refused
-	}
-	for _, cells := range best.all(sample) {
-		best.decoder.Observe(cells)
-	}
-	return best.decode, nil
-}
-
-// findHeader returns the table, or else why the widest of the first rows is no header.
-// It looks no further than a rival's header.
-func findHeader[T any](sample []byte, separator byte, rival *table[T]) (found *table[T], width int, refused error) {
-	r := rows{separator: separator}
-	tried := 0
-	for nextLine, cells := range r.all(sample) {
-		decoder, err := schemas.NewRowDecoder[T](cells)
-		if err == nil {
-			found = &table[T]{rows: rows{separator: separator}, decoder: decoder, firstLine: nextLine}
-			found.padded = len(cells) > 1 && !slices.ContainsFunc(cells[1:], func(name string) bool { return !strings.HasPrefix(name, " ") })
-			for _, name := range cells {
-				found.header = append(found.header, strings.Clone(strings.TrimSpace(name)))
-			}
-			return found, len(cells), nil
-		}
-		if len(cells) > width {
-			width, refused = len(cells), err
-		}
-		if tried++; tried > maxTitle || rival != nil && nextLine >= rival.firstLine {
-			break
-		}
-	}
-	return nil, width, refused
-}
-
-func (tb *table[T]) decode(t *text, line []byte, number int64, into *T) (int, error) {
+// row returns the cells and size of the row that begins with line, which has the given number,
+// or errNoRecord. After a quote that is never closed, isRecord tells rows from the rest of a cell.
+func (tb *table) row(t *text, line []byte, number int64, isRecord func(cells []string) bool) (cells []string, size int, err error) {
 	if number < tb.firstLine {
-		return len(line), errNoRecord
+		return nil, len(line), errNoRecord
 	}
-	cells, size, err := tb.read(t, line)
+	cells, size, err = tb.read(t, line)
 	switch {
-	case err == errOpenAtEnd && tb.holdsRecord(t.peek(size)[len(line):]):
-		return len(line), errUnclosed
+	case err == errOpenAtEnd:
+		for _, cells := range tb.all(t.peek(size)[len(line):]) {
+			if isRecord(cells) {
+				return nil, len(line), errUnclosed
+			}
+		}
 	case err != nil:
-		return size, err
 	case blank(cells), len(cells) > 1 && cells[0] == tb.header[0] && slices.Equal(cells, tb.header): // joined files repeat the header
-		return size, errNoRecord
+		err = errNoRecord
 	}
-	return size, tb.decoder.Decode(cells, into)
+	return cells, size, err
 }
 
-// holdsRecord tells the rows after a stray quote from the rest of a cell that is cut off.
-func (tb *table[T]) holdsRecord(lines []byte) bool {
-	var value T
-	for _, cells := range tb.all(lines) {
-		if tb.decoder.Decode(cells, &value) == nil {
-			return true
-		}
+// tableRecords reads a table's rows into T.
+type tableRecords[T any] struct {
+	*table
+	decoder *schemas.RowDecoder[T]
+	arrival bool
+}
+
+func newTableRecords[T any](sample []byte, columns []string, options schemas.ReadOptions) (format[T], error) {
+	tb, err := findTable(sample, columns, func(header []string) error {
+		_, err := schemas.NewRowDecoder[T](header, options)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return false
+	decoder, err := schemas.NewRowDecoder[T](tb.header, options)
+	if err != nil {
+		return nil, err
+	}
+	for _, cells := range tb.all(sample) {
+		decoder.Observe(cells)
+	}
+	return (&tableRecords[T]{tb, decoder, options.ExtraTimes != nil}).decode, nil
+}
+
+func (tb *tableRecords[T]) decode(t *text, line []byte, into *connector.Record[T]) (int, error) {
+	cells, size, err := tb.row(t, line, into.Offset, tb.isRecord)
+	if err == nil {
+		err = tb.decoder.Decode(cells, &into.Value)
+	}
+	if err == nil && tb.arrival {
+		into.Arrival = arrivalMillis(tb.decoder.ExtraTime(0))
+	}
+	return size, err
+}
+
+func (tb *tableRecords[T]) isRecord(cells []string) bool {
+	return tb.decoder.Decode(cells, new(T)) == nil
 }
 
 func blank(cells []string) bool {

@@ -23,6 +23,7 @@ type WatchOption func(*watchSettings)
 type watchSettings struct {
 	dir          string
 	poll, settle time.Duration
+	options      Options
 }
 
 // Poll sets the least pause between two looks at the directory: by default, 0.5 s.
@@ -32,6 +33,9 @@ func Poll(pause time.Duration) WatchOption { return func(s *watchSettings) { s.p
 // 20 s. Until then it holds the watermark back, a last CSV row without a newline waits,
 // and a fault in the file does not stop the job.
 func Settle(quiet time.Duration) WatchOption { return func(s *watchSettings) { s.settle = quiet } }
+
+// Reading sets how the files are read, as in [SourceWith].
+func Reading(options Options) WatchOption { return func(s *watchSettings) { s.options = options } }
 
 // Watch is a [Source] that never ends: it reads the files in dir, to any depth, as they
 // appear and grow, and each record once. docs/files.md has the rules.
@@ -50,6 +54,9 @@ func (watch[T]) Bounded() bool { return false }
 func (s watch[T]) Open(_ context.Context, saved map[string]connector.Position) (connector.Reader[T], error) {
 	if s.poll <= 0 || s.settle <= 0 {
 		return nil, refusal("the times given to files.Poll and files.Settle must be positive")
+	}
+	if err := s.options.check(); err != nil {
+		return nil, err
 	}
 	info, err := os.Stat(s.dir)
 	if err != nil {
