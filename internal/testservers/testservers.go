@@ -1,4 +1,4 @@
-// Package testservers gives tests a Kafka cluster and a Redis. They are
+// Package testservers gives tests a Kafka cluster, a Redis and an S3 bucket. They are
 // in-process protocol fakes, or real servers when integration/run runs the tests.
 package testservers
 
