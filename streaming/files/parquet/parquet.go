@@ -14,6 +14,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/apache/arrow-go/v18/parquet/schema"
 
 	"github.com/featurepipe/featurepipe/streaming/files"
 )
@@ -38,6 +39,11 @@ func propertiesFor(schema *arrow.Schema) (*parquet.WriterProperties, error) {
 	if err != nil {
 		return nil, err
 	}
+	return parquet.NewWriterProperties(Properties(stored)...), nil
+}
+
+// Properties returns the settings with which files of the given columns are written.
+func Properties(stored *schema.Schema) []parquet.WriterProperty {
 	// A small dictionary is given up early on ids and times, where it only costs.
 	properties := []parquet.WriterProperty{parquet.WithCompression(compress.Codecs.Snappy), parquet.WithDictionaryPageSizeLimit(256 << 10)}
 	for i := range stored.NumColumns() {
@@ -46,7 +52,7 @@ func propertiesFor(schema *arrow.Schema) (*parquet.WriterProperties, error) {
 			properties = append(properties, parquet.WithStatsFor(c.Path(), false))
 		}
 	}
-	return parquet.NewWriterProperties(properties...), nil
+	return properties
 }
 
 // An encoder collects rows, and makes a row group of them at each flush.
