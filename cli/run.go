@@ -34,7 +34,7 @@ type runCommand struct {
 }
 
 type engineFlags struct {
-	Mode        string   `group:"Processing" default:"stream" placeholder:"stream" help:"How to process the input. Stream is the only mode."`
+	Mode        string   `group:"Processing" enum:"batch,stream," default:"" placeholder:"MODE" help:"batch sorts the input, which may be in any order, and ends. stream takes it as it comes. Default: batch for files, stream for Kafka."`
 	Drain       bool     `group:"Processing" help:"At the end of the files, close every open window."`
 	Parallelism count    `group:"Processing" placeholder:"N" help:"Tasks for each keyed stage. Default: one for each CPU."`
 	Memory      byteSize `group:"Processing" placeholder:"SIZE" help:"Memory for the process, such as 2GiB. Default: a quarter of the machine's or container's."`
@@ -63,9 +63,6 @@ Examples:
 }
 
 func (c *runCommand) Run(ctx context.Context, a *app) error {
-	if c.Mode != "stream" {
-		return usagef("--mode %s is not available: this version has only --mode stream", c.Mode)
-	}
 	for _, input := range c.Input {
 		if within(c.Data, input) {
 			return usagef("--data %s is within --input %s, so the job would read its own files: move one of them", c.Data, input)
@@ -88,7 +85,7 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 
 	began := time.Now()
 	err = runServing(ctx, job, config, func(serve func(*serving.Server)) error {
-		if c.GRPC == "" && len(c.Kafka) == 0 {
+		if c.GRPC == "" && (len(c.Kafka) == 0 || c.batch()) {
 			return nil
 		}
 		server, err := c.listen(c.GRPC)
@@ -109,6 +106,8 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	return c.summarize(a.stdout, chosen.jobName(), job.Stats(), time.Since(began), ctx.Err() != nil)
 }
 
+func (c *runCommand) batch() bool { return c.Mode == "batch" || c.Mode == "" && len(c.Kafka) == 0 }
+
 func within(path, dir string) bool {
 	path, _ = filepath.Abs(path) // Without a working directory, the job fails later.
 	dir, _ = filepath.Abs(dir)
@@ -119,6 +118,7 @@ func within(path, dir string) bool {
 func (c *runCommand) config(a *app) streaming.Config {
 	return streaming.Config{
 		Data:                c.Data,
+		Batch:               c.batch(),
 		Parallelism:         int(c.Parallelism),
 		Memory:              cmp.Or(int64(c.Memory), streaming.DefaultMemory()),
 		CheckpointInterval:  time.Duration(c.CheckpointInterval),

@@ -43,7 +43,9 @@ func (p *publisher) collect() (more bool, err error) {
 		return false, err
 	}
 	if overflowed {
-		p.run.Logger.Warn("Redis fell far behind, so every row is written again", "view", p.view)
+		if !p.run.Batch {
+			p.run.Logger.Warn("Redis fell far behind, so every row is written again", "view", p.view)
+		}
 		p.record.Generation, p.record.Littered, p.mustFill, p.serving = newGeneration(), true, true, false
 		p.batch = &batch{}
 		return true, nil

@@ -12,7 +12,7 @@ import (
 
 // Embedded returns a store that reads the job's own state: as it changes while the
 // job runs, and from its last checkpoint after Run has returned. It is unavailable
-// while the job starts, or replays its input after a crash. Call it before Run.
+// while the job starts, runs a batch, or replays its input after a crash. Call it before Run.
 func Embedded(job *streaming.Job) Store { return embedded{serviceOf((*engine.Job)(job))} }
 
 type embedded struct{ *service }
@@ -114,14 +114,14 @@ func (v *liveView) answer(q *lookup) error {
 func (v *viewTask) read(fn func()) error {
 	replaying := false
 	err := v.task.Inspect(func() {
-		if replaying = v.task.Run.Replaying && !v.task.Progress.CaughtUp; !replaying {
+		if replaying = (v.task.Run.Replaying || v.task.Run.Batch) && !v.task.Progress.CaughtUp; !replaying {
 			fn()
 		}
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	} else if replaying {
-		return fmt.Errorf("%w: job %q is catching up after a crash", ErrUnavailable, v.layout.Job)
+		return fmt.Errorf("%w: job %q is running a batch, or catching up after a crash", ErrUnavailable, v.layout.Job)
 	}
 	return nil
 }

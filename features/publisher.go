@@ -46,7 +46,7 @@ type publisher struct {
 func newPublisher(s *service, run *engine.Run, v *liveView) *publisher {
 	return &publisher{
 		writer:   writer{job: v.layout.Job, view: v.layout.Name},
-		liveView: v, service: s, run: run, holdBack: run.Replaying, clock: noClock, compactor: newCompactor(v.layout),
+		liveView: v, service: s, run: run, holdBack: run.Replaying || run.Batch, clock: noClock, compactor: newCompactor(v.layout),
 		wake: make(chan struct{}, 1), finished: make(chan struct{}), wrote: make(chan struct{}, 1),
 	}
 }
@@ -88,7 +88,7 @@ func (p *publisher) attach(v *viewTask) error {
 	}
 	// A replay redoes all that was published only if it reads the same input, which
 	// the files of the next run need not be.
-	if t.Run.Replaying && t.Run.Job.Bounded() {
+	if t.Run.Replaying && t.Run.Bounded() {
 		o.mark.Generation = ""
 	}
 	p.known = o.mark

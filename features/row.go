@@ -128,16 +128,6 @@ func (a *typedAggregator[T, Acc, Out]) isBlank(s *series, open *openTile[Acc]) b
 // An updater adds an event to one series of a row.
 type updater[T any] func(r *row, event T, at int64)
 
-// updaters returns one for each series of a feature.
-func (a *typedAggregator[T, Acc, Out]) updaters(v *viewTask, feature string) (updaters []updater[T]) {
-	for i, s := range v.layout.Series {
-		if s.Feature == feature {
-			updaters = append(updaters, a.updater(v, s, v.codec.offsets[i]))
-		}
-	}
-	return updaters
-}
-
 func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset uintptr) updater[T] {
 	const lifetimeStart, lifetimeWidth = -1 << 61, 1 << 62
 	add, width, older := a.Add, uint64(s.Hop), new(openTile[Acc])

@@ -23,11 +23,13 @@ type service struct {
 
 // A view is the definition behind a [View].
 type view struct {
-	service  *service
-	name     string
-	key      schemas.KeyParts
-	features []*Feature
-	live     *liveView // of the attempt that is starting or running
+	service   *service
+	name      string
+	key       schemas.KeyParts
+	features  []*Feature
+	stage     *engine.Stage
+	rewinding *rewinding // in a backfill
+	live      *liveView  // of the attempt that is starting or running
 }
 
 type liveView struct {
@@ -76,7 +78,7 @@ func (s *service) Prepare(run *engine.Run) (err error) {
 		if err = live.layout.inherit(live.saved.Layout, live.saved.Clock.Horizon, run.Restored.Newest); err != nil {
 			return err
 		}
-		if v.live = live; s.redisURL != "" {
+		if v.live = live; s.redisURL != "" && run.Goal == nil {
 			live.publisher = newPublisher(s, run, live)
 		}
 	}
@@ -84,7 +86,9 @@ func (s *service) Prepare(run *engine.Run) (err error) {
 }
 
 func (s *service) Start(run *engine.Run) error {
-	if s.redisURL != "" {
+	if run.Goal != nil {
+		return nil
+	} else if s.redisURL != "" {
 		if err := s.connectPublishers(run); err != nil {
 			return err
 		}
@@ -98,7 +102,7 @@ func (s *service) Start(run *engine.Run) error {
 }
 
 func (s *service) Finish(run *engine.Run) (changed bool, err error) {
-	if s.redisURL == "" {
+	if s.redisURL == "" || run.Goal != nil {
 		return false, nil
 	}
 	return true, s.finishPublishing(run)

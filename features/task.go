@@ -91,6 +91,7 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 		task.wallClock = t.Run.Now()
 		return nil
 	})
+	t.OnKey(func() { task.horizon = live.saved.Clock.Horizon })
 	live.tasks = append(live.tasks, task)
 	if live.publisher != nil {
 		return task, live.publisher.attach(task)
@@ -117,8 +118,10 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	var filters []filter
 	for _, in := range inputs {
 		f := filter{accepts: in.accepts}
-		for _, feature := range in.features {
-			f.updaters = append(f.updaters, feature(v)...)
+		for i, s := range v.layout.Series {
+			if code, ok := in.features[s.Feature]; ok {
+				f.updaters = append(f.updaters, code.updater(v, s, v.codec.offsets[i]))
+			}
 		}
 		if f.updaters != nil {
 			filters = append(filters, f)

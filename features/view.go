@@ -30,7 +30,17 @@ type View[T any] struct {
 // An input is a filter, and the features that count what it lets through.
 type input[T any] struct {
 	accepts  func(T) bool // nil for all events
-	features []func(*viewTask) []updater[T]
+	features map[string]eventCode[T]
+}
+
+// eventCode is the side of an [aggregator] that knows the type of its events.
+type eventCode[T any] interface {
+	updater(v *viewTask, s *series, offset uintptr) updater[T]
+	newTimeline(*series) timeline[T]
+}
+
+func newInput[T any](accepts func(T) bool) *input[T] {
+	return &input[T]{accepts, map[string]eventCode[T]{}}
 }
 
 // NewView adds a view to the stream's job. Its entity is the stream's key.
@@ -44,7 +54,7 @@ func NewView[K, T any](name string, events streaming.Keyed[K, T], keyColumns ...
 // newView adds a view of events that adapt makes from the stream's records.
 func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []string, adapt func(*engine.Task, func(T) error) func(In) error) *View[T] {
 	job := keyed.Stream().Job()
-	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: &input[T]{}}
+	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: newInput[T](nil)}
 	v.inputs = &[]*input[T]{v.input}
 	if key := v.view.key; len(keyColumns) > 0 && len(keyColumns) != len(key) {
 		job.Mistake("view %q names %d key columns, but its key has %d", name, len(keyColumns), len(key))
@@ -56,7 +66,11 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 		}
 	}
 	var edge *engine.Edge[In]
-	edge = keyed.Connect(keyed.NewStage(stageID(name), func(t *engine.Task) error {
+	v.view.stage = keyed.NewStage(stageID(name), func(t *engine.Task) error {
+		if v.view.rewinding != nil {
+			edge.Handle(t, adapt(t, recaller(t, v.view, *v.inputs)))
+			return nil
+		}
 		task, err := v.view.newTask(t)
 		if err == nil {
 			count := adapt(t, counter(task, *v.inputs))
@@ -69,13 +83,15 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 			})
 		}
 		return err
-	}))
+	})
+	edge = keyed.Connect(v.view.stage)
+	edge.AsKnown = true
 	return v
 }
 
 // Where returns the same view, for declaring features of only some of its events.
 func (v *View[T]) Where(keep func(T) bool) *View[T] {
-	narrowed := &input[T]{accepts: keep}
+	narrowed := newInput(keep)
 	if outer := v.input.accepts; outer != nil {
 		narrowed.accepts = func(event T) bool { return outer(event) && keep(event) }
 	}
@@ -134,7 +150,7 @@ func Aggregate[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate
 	}
 	f.code = code
 	v.view.features = append(v.view.features, f)
-	v.input.features = append(v.input.features, func(task *viewTask) []updater[T] { return code.updaters(task, name) })
+	v.input.features[name] = code
 	return f
 }
 

@@ -132,23 +132,40 @@ func (p KeyParts) columns() string {
 	return "(" + strings.Join(columns, ", ") + ")"
 }
 
-// Format shows an encoded key in a message: 42, "abc" or ("a", 7). Bytes that are not
-// such a key are shown in hex.
-func (p KeyParts) Format(src []byte) string {
+// Decode reads the key at the start of src, as an int64, uint64 or string for each
+// part. The size of its encoding is -1 if there is no such key.
+func (p KeyParts) Decode(src []byte) (values []any, size int) {
 	r := binReader{src: src}
-	values := make([]string, len(p))
+	values = make([]any, len(p))
 	for i, part := range p {
 		switch part.Type {
 		case keyInt64:
-			values[i] = strconv.FormatInt(r.int(), 10)
+			values[i] = r.int()
 		case keyUint64:
-			values[i] = strconv.FormatUint(r.uint(), 10)
+			values[i] = r.uint()
 		default:
-			values[i] = strconv.Quote(r.string())
+			values[i] = r.string()
 		}
 	}
+	if r.err != nil {
+		return nil, -1
+	}
+	return values, r.pos
+}
+
+// Format shows an encoded key in a message: 42, "abc" or ("a", 7). Bytes that are not
+// such a key are shown in hex.
+func (p KeyParts) Format(src []byte) string {
+	decoded, size := p.Decode(src)
+	values := make([]string, len(decoded))
+	for i, value := range decoded {
+		if text, ok := value.(string); ok {
+			value = strconv.Quote(text)
+		}
+		values[i] = fmt.Sprint(value)
+	}
 	switch {
-	case r.err != nil || r.pos < len(src):
+	case size != len(src):
 		return fmt.Sprintf("0x%x", src)
 	case len(p) == 1:
 		return values[0]

@@ -30,6 +30,7 @@ type part interface {
 	evict()
 	freeze() changes
 	thaw()
+	discard()
 }
 
 // NewStore returns the store of one of so many tasks. It refuses tables that were
@@ -39,6 +40,17 @@ func (db *DB) NewStore(ctx context.Context, task, tasks int, keyType string, fai
 	return &Store{
 		db: db, ctx: ctx, keyType: keyType, fail: fail, names: map[string]bool{},
 		from: firstGroup(task, tasks), to: firstGroup(task+1, tasks),
+	}
+}
+
+// Groups returns the store's range of key groups.
+func (s *Store) Groups() (from, to int) { return s.from, s.to }
+
+// Discard forgets all values and timers. It is for a store that began empty, and will
+// never be asked for those keys again, or be frozen with anything in it.
+func (s *Store) Discard() {
+	for _, p := range s.parts {
+		p.discard()
 	}
 }
 

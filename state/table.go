@@ -380,3 +380,23 @@ func (t *Table[V]) freeze() changes {
 }
 
 func (t *Table[V]) thaw() { t.frozen = nil }
+
+func (t *Table[V]) discard() {
+	if !t.complete { // The disk must learn of deletions, or a scan would find the values again.
+		t.evictOlder(0)
+	}
+	t.measure()
+	if t.complete = true; t.index.count == 0 {
+		return
+	} else if len(t.index.slots) > 64 {
+		t.index = newIndex[V](0)
+	}
+	for i, s := range t.index.slots {
+		if s.entry != nil {
+			*s.entry, t.index.slots[i] = entry[V]{}, slot[V]{}
+			t.spare = append(t.spare, s.entry)
+		}
+	}
+	clear(t.dirty)
+	t.index.count, t.size, t.dirty, t.deleted = 0, 0, t.dirty[:0], nil
+}

@@ -228,6 +228,11 @@ func (t *Timers) measure() int64 {
 func (t *Timers) prefetch([]uint64) {}
 func (t *Timers) thaw()             { t.table.thaw() }
 
+func (t *Timers) discard() {
+	t.table.discard()
+	t.queue, t.limit, t.loose = timerQueue{line: t.queue.line[:0]}, nil, 0
+}
+
 func (t *Timers) freeze() changes {
 	t.fasten()
 	return t.table.freeze()

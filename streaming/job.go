@@ -39,6 +39,11 @@ type Config struct {
 	// Data is the directory for state, checkpoints and dead letters. A job resumes
 	// from its newest checkpoint there. If empty, all is kept in memory, for tests.
 	Data string
+	// Batch reads all of the input first, in any order, and then takes one key at a time
+	// through it, in order of event time. Nothing is late, and state beyond memory costs
+	// little. There is one checkpoint, at the end. A source that never ends is read as
+	// far as it went at the start. Batch and stream runs may follow each other.
+	Batch bool
 	// Parallelism is the number of tasks for each keyed operator: by default, one
 	// for each processor. It may change from run to run.
 	Parallelism int
@@ -95,13 +100,14 @@ func DefaultMemory() int64 {
 }
 
 // Run runs the job until its input ends or ctx does. Either way it writes a last
-// checkpoint and returns nil. A job may run again, but not twice at once.
+// checkpoint and returns nil, except that a batch run which ctx ends keeps nothing,
+// and returns an error. A job may run again, but not twice at once.
 func (j *Job) Run(ctx context.Context, config Config) error {
 	if err := config.check(); err != nil {
 		return err
 	}
 	restarts := 10
-	if j.engine().Bounded() {
+	if config.Batch || j.engine().Bounded() {
 		restarts = 2
 	}
 	fs := vfs.Default
@@ -126,6 +132,7 @@ func (j *Job) Run(ctx context.Context, config Config) error {
 		Backoff:       250 * time.Millisecond,
 		IdleTimeout:   cmp.Or(config.IdleTimeout, 30*time.Second),
 		MaxFuture:     cmp.Or(config.MaxFuture, time.Hour),
+		Batch:         config.Batch,
 		TrustDates:    config.TrustDates,
 		Drain:         config.Drain,
 		DropUnclaimed: config.DropUnclaimedState,

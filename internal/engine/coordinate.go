@@ -12,12 +12,18 @@ import (
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
+var errAbandoned = connector.Permanent(errors.New("stopped before the batch was done, so nothing of it was kept"))
+
 // coordinate takes checkpoints, one at a time, until the last.
 func (r *Run) coordinate(stop context.Context) error {
 	c := checkpoint.NewCoordinator(r.Checkpoints, r.Restored.ID, time.Now())
 	due := time.NewTimer(r.Checkpoints.Interval)
 	defer due.Stop()
-	if r.Restored.ID == 0 && r.Job.unbounded {
+	if r.Batch {
+		due.Stop()
+		defer context.AfterFunc(stop, func() { r.cancel(errAbandoned) })()
+		stop = context.Background()
+	} else if r.Restored.ID == 0 && r.Job.unbounded {
 		due.Reset(0) // A start at "latest" must not move with a crash.
 	}
 	for reading := max(len(r.sources), 1); reading > 0; { // Manual sources never end.
@@ -94,6 +100,10 @@ func (r *Run) checkpoint(c *checkpoint.Coordinator, b barrier) error {
 		return fmt.Errorf("write dead letters: %w", err)
 	}
 
+	if r.Goal != nil {
+		r.complete(m, waiting)
+		return nil
+	}
 	dir := r.workPath(fmt.Sprint("cut-", m.ID))
 	defer func() { _ = r.FS.RemoveAll(dir) }() // At worst it goes with the next start.
 	var added int64
@@ -122,7 +132,9 @@ func (r *Run) gather(b barrier, fatal func(error) error) ([]ack, error) {
 	defer timeout.Stop()
 	acks := make([]ack, len(r.all))
 	var stopping <-chan struct{}
-	if b.drain { // Timers that set others may never run out.
+	if r.Batch { // The barrier waits for all of the work.
+		timeout.Stop()
+	} else if b.drain { // Timers that set others may never run out.
 		stopping = r.Stopping
 	}
 	for missing := len(acks); missing > 0; {
@@ -176,6 +188,9 @@ func (r *Run) complete(m *checkpoint.Manifest, waiting bool) {
 		s.AwaitsWatermark = waiting
 	})
 	r.uncounted = Counts{}
+	if r.Goal != nil {
+		return
+	}
 	for _, s := range r.sources {
 		if err := s.commit(); err != nil {
 			r.Logger.Warn("could not report positions to a source", "error", err)

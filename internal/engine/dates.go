@@ -19,10 +19,30 @@ const (
 	unbelievable = 180 * day
 )
 
+// admit makes a record the current one. It returns false for one that is not to be
+// emitted, which it has counted or set aside.
+func (s *sourceTask[T]) admit(sp *split[T], record *connector.Record[T], received int64) bool {
+	s.Meta = Meta{Arrival: received, Offset: record.Offset, Split: sp.id}
+	if record.Arrival > 0 {
+		s.Meta.Arrival = min(record.Arrival, received)
+	}
+	switch {
+	case record.Bad == nil:
+		return s.stamp(record)
+	case errors.Is(record.Bad.Err, connector.ErrTombstone):
+		s.counts.Tombstones++
+	default:
+		s.setAside(Bad, record.Bad.Err, record.Bad.Raw)
+	}
+	return false
+}
+
 // stamp gives the current record its time, or sets it aside and returns false.
 func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 	if s.timing.EventTime == nil {
-		s.Meta.Time = max(s.Meta.Arrival, s.Progress.Newest)
+		if s.Meta.Time = s.Meta.Arrival; !s.Run.Batch {
+			s.Meta.Time = max(s.Meta.Time, s.Progress.Newest)
+		}
 		return true
 	}
 	at := s.timing.EventTime(record.Value)
@@ -32,16 +52,16 @@ func (s *sourceTask[T]) stamp(record *connector.Record[T]) bool {
 	} else if at.IsZero() {
 		s.SetAside(Bad, errors.New("it has no event time"), record.Value)
 		return false
-	} else if s.Meta.Time-s.Meta.Arrival > s.Run.MaxFuture.Milliseconds() {
+	} else if s.Meta.Time-s.Meta.Arrival > s.Run.MaxFuture.Milliseconds() && !s.timing.Questions {
 		s.SetAside(Future, fmt.Errorf("its time, %s, is more than %v after its arrival", FormatTime(s.Meta.Time), s.Run.MaxFuture), record.Value)
 		return false
 	}
 	return true
 }
 
-// canStray is false for a head whose time is near that of its arrival, which vouches for it.
-func (s *sourceTask[T]) canStray(sp *split[T]) bool {
-	return s.timing.EventTime != nil && !s.timing.Table && !s.Run.TrustDates && sp.head.Arrival-sp.head.Time > s.Run.MaxFuture.Milliseconds()
+// canStray is false for a record whose time is near that of its arrival, which vouches for it.
+func (s *sourceTask[T]) canStray(record Meta) bool {
+	return s.timing.EventTime != nil && !s.timing.Table && !s.Run.TrustDates && record.Arrival-record.Time > s.Run.MaxFuture.Milliseconds()
 }
 
 // hasWitnesses reports whether the head can be judged now. If not, it asks for more records.
@@ -50,7 +70,7 @@ func (s *sourceTask[T]) hasWitnesses(sp *split[T]) bool {
 	for _, chunk := range sp.queue {
 		following += len(chunk.Records)
 	}
-	if !s.canStray(sp) || following >= witnesses || sp.ended || sp.queue[len(sp.queue)-1].CaughtUp || sp.borrowed == witnesses {
+	if !s.canStray(sp.head) || following >= witnesses || sp.ended || sp.queue[len(sp.queue)-1].CaughtUp || sp.borrowed == witnesses {
 		return true
 	}
 	if len(sp.queue) == chunksPerSplit+sp.borrowed {
@@ -64,7 +84,7 @@ func (s *sourceTask[T]) hasWitnesses(sp *split[T]) bool {
 // lies further beyond the other records than they lie apart, and those that follow
 // it do not move on with it, as they would after a real pause.
 func (s *sourceTask[T]) setAsideIfStray(sp *split[T]) bool {
-	if !s.canStray(sp) {
+	if !s.canStray(sp.head) {
 		return false
 	}
 	at := sp.head.Time
@@ -87,10 +107,13 @@ func (s *sourceTask[T]) setAsideIfStray(sp *split[T]) bool {
 	if latest == MinTime || !unconfirmed || at-latest <= max(gap, latest-earliest) {
 		return false
 	}
-	s.SetAside(Future, fmt.Errorf("its time, %s, is far beyond that of the records around it, which reach %s; "+
-		"if it is right, run with --trust-dates (Config.TrustDates)",
-		FormatTime(at), FormatTime(latest)), sp.queue[0].Records[sp.at].Value)
+	s.setAsideStray(latest, sp.queue[0].Records[sp.at].Value)
 	return true
+}
+
+func (s *sourceTask[T]) setAsideStray(othersReach int64, value T) {
+	s.SetAside(Future, fmt.Errorf("its time, %s, is far beyond that of the records around it, which reach %s; "+
+		"if it is right, run with --trust-dates (Config.TrustDates)", FormatTime(s.Meta.Time), FormatTime(othersReach)), value)
 }
 
 // following yields the plausible times of the head's witnesses.

@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
+	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
 // A Cause says why a record was set aside.
@@ -24,6 +25,9 @@ const (
 	Late   Cause = "late"
 	Future Cause = "future"
 )
+
+// A BadRecordError ends a run that is [Config.Strict].
+type BadRecordError struct{ error }
 
 // A letter is one line of a dead-letter file.
 type letter struct {
@@ -65,6 +69,11 @@ func LateOutput[T any](t *Task, side *Stream[T]) func(T) {
 
 func (t *Task) setAside(cause Cause, reason error, record []byte) {
 	split := t.Run.splitName(t.Meta.Split)
+	if t.Run.Strict && cause == Bad && t.source != nil && t.operator == 0 {
+		t.Run.Fail(connector.Permanent(BadRecordError{fmt.Errorf("%s:%d: %w", split.name, t.Meta.Offset, reason)}))
+		t.interrupted()
+		return
+	}
 	l := letter{
 		Cause: cause, Error: reason.Error(), Operator: t.operators[t.operator],
 		Source: split.source, Split: split.name, Offset: t.Meta.Offset, Arrival: ToTime(t.Meta.Arrival),

@@ -52,8 +52,9 @@ type head struct {
 type link struct {
 	edge             any
 	sender, receiver *Task
-	passive          bool
+	passive, asks    bool
 	spare            chan *batch
+	pile             *pile // in batch mode
 
 	// The receiver's side.
 	_        pad
@@ -147,9 +148,14 @@ type Edge[T any] struct {
 	// A Passive edge only informs the stage, as a table does. It can hold the
 	// watermark back, but never moves it.
 	Passive bool
+	// In batch mode, the records of an edge that Asks come first among those of their
+	// time, and records that none of them follows may be left out.
+	Asks bool
+	// Where records have known arrivals, one that goes AsKnown is replayed only once it
+	// had arrived. See [Config.ByArrival].
+	AsKnown bool
 
-	// codec is how records would cross a disk or a network. In one process, it
-	// only weighs them.
+	// codec stores records in batch mode. In a stream, it only weighs them.
 	codec *schemas.Codec[T]
 }
 
@@ -163,25 +169,35 @@ func Connect[T any](from Stream[T], to *Stage, router Router[T]) *Edge[T] {
 		to.job.Mistake("the input of %q belongs to another job", to.id)
 	}
 	edge := &Edge[T]{codec: codec}
-	from.Consume(func(t *Task) func(T) { return edge.sender(t, t.Run.tasks[to], router) })
+	from.Consume(func(t *Task) func(T) {
+		if t.Run.Batch {
+			return edge.shuffler(t, from, to, router)
+		}
+		return edge.sender(t, t.Run.tasks[to], router)
+	})
 	return edge
+}
+
+// link joins two tasks, and returns the sender's side.
+func (e *Edge[T]) link(t, receiver *Task) *output {
+	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
+	l := &link{
+		edge: e, sender: t, receiver: receiver, passive: e.Passive, asks: e.Asks, spare: make(chan *batch, batchesPerLink),
+		pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
+	}
+	for range batchesPerLink {
+		l.spare <- &batch{link: l, values: new(values[T]), room: l.pace.size}
+	}
+	out := &output{task: t, link: l, told: noProgress}
+	receiver.inputs, t.outputs = append(receiver.inputs, l), append(t.outputs, out)
+	return out
 }
 
 func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 	var outputs []*output
-	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
 	for _, receiver := range receivers {
-		l := &link{
-			edge: e, sender: t, receiver: receiver, passive: e.Passive, spare: make(chan *batch, batchesPerLink),
-			pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
-		}
-		for range batchesPerLink {
-			l.spare <- &batch{link: l, values: new(values[T]), room: l.pace.size}
-		}
-		receiver.inputs = append(receiver.inputs, l)
-		outputs = append(outputs, &output{task: t, link: l, told: noProgress})
+		outputs = append(outputs, e.link(t, receiver))
 	}
-	t.outputs = append(t.outputs, outputs...)
 	route, weigh := router(t, len(receivers)), !e.codec.Flat()
 
 	return func(value T) {
@@ -219,6 +235,10 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 
 // Handle gives the edge's records, in one receiving task, to the current operator.
 func (e *Edge[T]) Handle(t *Task, process func(T) error) {
+	if t.Run.Batch {
+		t.replayers[e] = e.replayer(t, process)
+		return
+	}
 	operator := t.operator
 	t.handlers[e] = func(b *batch) {
 		values, keyStart := b.values.(*values[T]).all, 0

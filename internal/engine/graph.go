@@ -25,7 +25,8 @@ type Job struct {
 	services   []Service
 	adjust     func(*Config)
 
-	wakings atomic.Int64
+	wakings  atomic.Int64
+	progress progress
 
 	mu    sync.Mutex
 	stats Stats
@@ -88,15 +89,23 @@ type Service interface {
 	Finish(*Run) (changed bool, err error)
 }
 
-// ServiceOf returns the job's service of type S, which it creates if need be.
-func ServiceOf[S Service](j *Job, create func() S) S {
+// FindService returns the job's service that is an S, if it has one.
+func FindService[S any](j *Job) (found S, ok bool) {
 	for _, service := range j.services {
-		if s, ok := service.(S); ok {
-			return s
+		if found, ok = service.(S); ok {
+			break
 		}
 	}
-	s := create()
-	j.services = append(j.services, s)
+	return found, ok
+}
+
+// ServiceOf returns the job's service of type S, which it creates if need be.
+func ServiceOf[S Service](j *Job, create func() S) S {
+	s, ok := FindService[S](j)
+	if !ok {
+		s = create()
+		j.services = append(j.services, s)
+	}
 	return s
 }
 

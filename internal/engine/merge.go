@@ -2,7 +2,6 @@ package engine
 
 import (
 	"container/heap"
-	"errors"
 	"slices"
 	"time"
 
@@ -172,17 +171,7 @@ func (s *sourceTask[T]) findHead(sp *split[T]) bool {
 			sp.releaseChunk()
 			continue
 		}
-		record := &chunk.Records[sp.at]
-		s.Meta = Meta{Arrival: chunk.received, Offset: record.Offset, Split: sp.id}
-		if record.Arrival > 0 {
-			s.Meta.Arrival = min(record.Arrival, chunk.received)
-		}
-		switch {
-		case record.Bad != nil && errors.Is(record.Bad.Err, connector.ErrTombstone):
-			s.counts.Tombstones++
-		case record.Bad != nil:
-			s.setAside(Bad, record.Bad.Err, record.Bad.Raw)
-		case s.stamp(record):
+		if s.admit(sp, &chunk.Records[sp.at], chunk.received) {
 			sp.head = s.Meta
 			if s.Meta.Time-farAhead <= sp.newest {
 				return true

@@ -75,6 +75,9 @@ func (t *Task) deliver(b *batch) {
 			return
 		}
 	}
+	if t.spilled != nil {
+		t.replay()
+	}
 	t.pass(barrier)
 	for _, in := range t.inputs {
 		in.aligned = false
@@ -103,8 +106,9 @@ func (t *Task) process(b *batch) {
 		l.progress.Idle = false
 		l.handle(b)
 	}
-	l.progress = b.progress
-	t.combineInputs()
+	if l.progress = b.progress; t.spilled == nil {
+		t.combineInputs()
+	}
 
 	l.pace.observe(len(b.heads), time.Since(start))
 	b.room = l.pace.size
@@ -129,7 +133,7 @@ func (t *Task) idle(in *link) bool {
 // inputWatermark is the least among the active inputs or, with none, the greatest of all.
 func (t *Task) inputWatermark() int64 {
 	// Bounded input is idle only at its end, where a later run may go on from.
-	resumable := t.Run.Job.Bounded() && !t.Run.Drain
+	resumable := t.Run.Bounded() && !t.Run.Drain
 	least, greatest, active := MaxTime, MinTime, false
 	for _, in := range t.inputs {
 		holds := !t.idle(in) || resumable && !in.passive

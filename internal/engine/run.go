@@ -6,12 +6,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
+	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -51,6 +50,8 @@ type Run struct {
 	ended     chan struct{} // a value for each source that has
 	started   bool
 	spacers   []any
+	pool      *spill.Pool
+	sorters   chan *sorter
 
 	completed   int64 // the last checkpoint
 	uncommitted []checkpoint.Commit
@@ -74,6 +75,9 @@ func (j *Job) newRun(config Config, restarted bool) *Run {
 
 // Context ends when the attempt does.
 func (r *Run) Context() context.Context { return r.ctx }
+
+// Bounded reports whether the input ends by itself.
+func (r *Run) Bounded() bool { return r.Batch || r.Job.Bounded() }
 
 // Fail ends the attempt, unless err is nil. Any goroutine may call it.
 func (r *Run) Fail(err error) {
@@ -222,68 +226,6 @@ func (r *Run) restore() error {
 // workPath is within the directory of all that can be made again from a checkpoint.
 func (r *Run) workPath(names ...string) string {
 	return r.FS.PathJoin(append([]string{r.Dir, "featurepipe-work"}, names...)...)
-}
-
-func (r *Run) build() error {
-	for _, stage := range r.Job.stages {
-		count := r.Parallelism
-		if stage.options.Single {
-			count = 1
-		}
-		for index := range count {
-			t := &Task{
-				Run: r, Index: index, Count: count, Progress: noProgress, stage: stage, checkpoint: r.Restored.ID + 1,
-				linked: map[any]any{}, handlers: map[any]func(*batch){}, wake: make(chan struct{}, 1),
-			}
-			t.loop = t.receive
-			if stage.options.Keyed {
-				t.Store = r.db.NewStore(r.ctx, index, count, stage.options.Key.Types(), t.Fail)
-			}
-			r.tasks[stage], r.all = append(r.tasks[stage], t), append(r.all, t)
-		}
-	}
-	r.acks, r.ended = make(chan ack, len(r.all)), make(chan struct{}, len(r.all))
-	for _, t := range r.all {
-		r.leaveSpace()
-		t.NewOperator(t.stage.id)
-		t.step(func() {
-			t.keepProgress()
-			t.Fail(t.stage.build(t))
-		})
-		if t.err != nil {
-			return t.err
-		}
-	}
-	for _, t := range r.all {
-		if len(t.inputs) == 0 && t.control == nil {
-			return fmt.Errorf("operator %q: nothing feeds its input", t.stage.id)
-		}
-		t.inbox = make(chan *batch, len(t.inputs)*batchesPerLink)
-		for _, l := range t.inputs {
-			l.handle = t.handlers[l.edge]
-		}
-	}
-	r.alignSources()
-	return nil
-}
-
-// dropUnclaimed refuses to lose state by accident, as a renamed operator would.
-func (r *Run) dropUnclaimed() error {
-	tables := r.db.Unclaimed()
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Restored.State)), func(name string) bool { return r.claimed[name] })
-	if names = append(names, tables...); len(names) == 0 {
-		return nil
-	}
-	if !r.DropUnclaimed {
-		return fmt.Errorf("checkpoint %d has state that the job no longer declares: %q; "+
-			"restore those ids, or let it go with --drop-unclaimed-state (Config.DropUnclaimedState)", r.Restored.ID, names)
-	}
-	r.Logger.Warn("dropping state", "names", names)
-	var err error
-	for _, table := range tables {
-		err = errors.Join(err, r.db.Drop(table))
-	}
-	return err
 }
 
 // close stops everything. Only if all went well until then does it report its own errors.

@@ -17,6 +17,9 @@ func To[T any](s Stream[T], id string, sink connector.Sink[T]) {
 		job.committers[id] = committer.Commit
 	}
 	s.Consume(func(t *Task) func(T) {
+		if t.Run.Goal != nil {
+			return func(T) {}
+		}
 		operator, index := t.NewOperator(id), t.Run.Instance(id)
 		var writer connector.Writer[T]
 		t.OnOpen(func() (err error) {

@@ -30,6 +30,8 @@ type Timing[T any] struct {
 	// changes are rare. It has no watermark until it is loaded, and is soon idle. A
 	// record with no time of its own takes that of its arrival.
 	Table bool
+	// Questions are records that only ask about some time, which may be any.
+	Questions bool
 }
 
 // From adds a source. It runs as one task, which merges splits that are read and
@@ -48,7 +50,7 @@ func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T])
 		}
 		t.control, t.loop, t.alignment = make(chan barrier, 1), s.read, &alignment{task: t}
 		t.alignment.reached.Store(MinTime)
-		t.Run.sources = append(t.Run.sources, s)
+		t.source, s.suspects = s, newSuspects[T](t.Progress.Newest)
 		for _, part := range t.Keep(id, s.save) {
 			if err := json.Unmarshal(part, &s.saved); err != nil {
 				return err
@@ -75,6 +77,7 @@ type sourceTask[T any] struct {
 	discovered bool // all splits are
 	finished   bool
 	merge[T]
+	suspects suspects[T]
 
 	// As of the last barrier. A split that is gone keeps its entry.
 	saved     map[string]splitState
@@ -104,6 +107,17 @@ func (s *sourceTask[T]) open() (err error) {
 	first, err := s.reader.Discover(ctx)
 	if s.discovered = errors.Is(err, io.EOF); err != nil && !s.discovered {
 		return s.wrap(err)
+	}
+	if s.Run.Batch {
+		for !s.discovered && s.source.Bounded() {
+			more, err := s.reader.Discover(ctx)
+			if s.discovered = errors.Is(err, io.EOF); err != nil && !s.discovered {
+				return s.wrap(err)
+			}
+			first = append(first, more...)
+		}
+		s.gatherSplits(first)
+		return nil
 	}
 	for _, found := range first {
 		s.addSplit(found, found.Backlog)
@@ -138,35 +152,44 @@ func (s *sourceTask[T]) announce(a arrival[T]) bool {
 	}
 }
 
-func (s *sourceTask[T]) addSplit(found connector.Split[T], backlog int64) {
+func (s *sourceTask[T]) newSplit(found connector.Split[T], backlog int64) *split[T] {
 	sp := newSplit[T](found.Name, s.Run.addSplit(s.stage.id, found.Name), found.Start, backlog)
 	if saved, ok := s.saved[found.Name]; ok {
 		sp.newest = saved.Newest
 	}
-	s.splits, s.waiting = append(s.splits, sp), append(s.waiting, sp)
+	s.splits = append(s.splits, sp)
+	return sp
+}
+
+func (s *sourceTask[T]) addSplit(found connector.Split[T], backlog int64) {
+	sp := s.newSplit(found, backlog)
+	s.waiting = append(s.waiting, sp)
 	s.Run.Go(func() error { return s.fetch(sp, found.Next) })
 }
 
 // fetch reads one split, as far ahead as its spare chunks allow.
 func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connector.Chunk[T]) error) (err error) {
 	defer Recover(&err, sp.name) // A record type may bring its own decoder.
-	for {
+	stopsAtBacklog := s.Run.Batch && !s.source.Bounded()
+	for behind := sp.position.Offset < sp.backlog; behind || !stopsAtBacklog; {
+		var chunk *connector.Chunk[T]
 		select {
 		case <-s.Run.ctx.Done():
 			return nil
-		case chunk := <-sp.spare:
-			reclaim(&chunk.Records)
-			*chunk = connector.Chunk[T]{Records: chunk.Records}
-			err := next(s.Run.ctx, chunk)
-			if errors.Is(err, io.EOF) {
-				s.announce(arrival[T]{split: sp, end: true})
-				return nil
-			} else if err != nil {
-				return s.wrap(err)
-			}
-			s.announce(arrival[T]{split: sp, chunk: chunk})
+		case chunk = <-sp.spare:
 		}
+		reclaim(&chunk.Records)
+		*chunk = connector.Chunk[T]{Records: chunk.Records}
+		if err := next(s.Run.ctx, chunk); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return s.wrap(err)
+		}
+		behind = chunk.End.Offset < sp.backlog && !chunk.CaughtUp
+		s.announce(arrival[T]{split: sp, chunk: chunk})
 	}
+	s.announce(arrival[T]{split: sp, end: true})
+	return nil
 }
 
 // read is the task's loop.
@@ -176,6 +199,10 @@ func (s *sourceTask[T]) read() {
 	defer tick.Stop()
 	immediately := make(chan time.Time)
 	close(immediately)
+	work := s.work
+	if s.Run.Batch {
+		work = s.gather
+	}
 	for wait := (<-chan time.Time)(immediately); s.err == nil; {
 		var news *arrival[T]
 		var b barrier
@@ -188,7 +215,7 @@ func (s *sourceTask[T]) read() {
 		case <-s.Run.ctx.Done():
 			return
 		}
-		s.step(func() { s.work(news, b) })
+		s.step(func() { work(news, b) })
 		if wait = tick.C; s.reading {
 			wait = immediately
 		}
@@ -213,15 +240,19 @@ func (s *sourceTask[T]) work(news *arrival[T], b barrier) {
 	}
 	s.reading = s.canEmit() && !s.stopped && !s.paused()
 	s.settle()
+	if b.id != 0 {
+		s.reachBarrier(b)
+	} else if !s.reading || time.Since(s.flushed) > flushEvery {
+		s.flush()
+	}
+}
+
+func (s *sourceTask[T]) reachBarrier(b barrier) {
 	if b.drain {
 		s.setIdle(false)
 		s.advance(MaxTime)
 	}
-	if b.id != 0 {
-		s.pass(b)
-	} else if !s.reading || time.Since(s.flushed) > flushEvery {
-		s.flush()
-	}
+	s.pass(b)
 }
 
 func (s *sourceTask[T]) accept(a arrival[T]) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"sync/atomic"
 )
 
 // Counts tally what became of the records between two barriers.
@@ -55,4 +56,19 @@ func (j *Job) updateStats(update func(*Stats)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	update(&j.stats)
+}
+
+// progress counts the records of a batch run as it goes.
+type progress struct{ read, shuffled, replayed atomic.Int64 }
+
+func (p *progress) reset() {
+	p.read.Store(0)
+	p.shuffled.Store(0)
+	p.replayed.Store(0)
+}
+
+// Progress tells how many records a batch run has read, how many have reached a stage
+// that has begun its work, and about how many of those it is done with.
+func (j *Job) Progress() (read, shuffled, replayed int64) {
+	return j.progress.read.Load(), j.progress.shuffled.Load(), j.progress.replayed.Load()
 }

@@ -31,6 +31,17 @@ type Config struct {
 	IdleTimeout, MaxFuture           time.Duration
 	TrustDates, Drain, DropUnclaimed bool
 
+	// Batch sorts the input by key and time, and takes one checkpoint, at the end.
+	Batch bool
+	// With a Goal, a batch run is only for what those stages do: it runs no other that
+	// they do not need, writes to no sink, and forgets each key when it is done.
+	Goal []*Stage
+	// ByArrival says that records tell when they really arrived. What a keyed operator
+	// emits then arrives with the last of the key's records that it had seen.
+	ByArrival bool
+	// Strict ends the run at a record that its source cannot read.
+	Strict bool
+
 	OnStart func() error
 	Logger  *slog.Logger
 	// Now is the wall clock, in epoch milliseconds.
@@ -44,7 +55,7 @@ func Checkpoints(fs vfs.FS, dataDir string) *checkpoint.Storage {
 	return checkpoint.NewStorage(fs, fs.PathJoin(dataDir, "checkpoints"))
 }
 
-// Adjust lets a test change what users cannot, such as the clock or the file system.
+// Adjust changes what users cannot, such as the goal or, in a test, the clock.
 func (j *Job) Adjust(adjust func(*Config)) { j.adjust = adjust }
 
 // Run runs the job until its input ends or stop does, and restarts it from the
@@ -76,6 +87,7 @@ func (j *Job) Run(stop context.Context, config Config) error {
 	const longestPause, healthyAfter = 30 * time.Second, time.Minute
 	for failures, everStarted := 0, false; ; failures++ {
 		run := j.newRun(config, everStarted)
+		j.progress.reset()
 		began := time.Now()
 		err := run.attempt(stop)
 		// What goes wrong before the first record is a mistake, and will not pass.

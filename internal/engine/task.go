@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
+	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/state"
 )
 
@@ -77,6 +78,14 @@ type Task struct {
 	alignment *alignment
 	reading   bool // a source has a record at hand
 	loop      func()
+	source    source
+
+	// Batch mode.
+	spilled     *spill.File // nil once the task has replayed it
+	replayers   map[any]func([]byte)
+	bodies      map[any]*[]byte // the current record of each stream, encoded
+	keyWatchers []func()
+	lingers     int64
 
 	checkpoint int64 // the one that will cover the current record
 	stopped    bool  // past a barrier after which nothing may be processed
@@ -212,8 +221,10 @@ const flushEvery = 10 * time.Millisecond
 func (t *Task) flush() {
 	t.Meta, t.Key = Meta{}, state.Key{}
 	t.call(t.hooks.flush)
-	for _, out := range t.outputs {
-		out.flush()
+	if !t.Run.Batch {
+		for _, out := range t.outputs {
+			out.flush()
+		}
 	}
 	t.flushed = time.Now()
 }
@@ -236,6 +247,9 @@ func (t *Task) close() (err error) {
 		})
 	}
 	t.step(func() { t.err = errEnded })
+	if t.spilled != nil {
+		err = errors.Join(err, t.spilled.Close())
+	}
 	return err
 }
 

@@ -79,16 +79,20 @@ func (t *Task) fireTimers(domain Domain, sets []timerSet, upTo int64) {
 // advance raises the watermark, and fires timers before it lets the outputs know.
 func (t *Task) advance(watermark int64) {
 	if watermark > t.Progress.Watermark {
-		t.Progress.Watermark = watermark
-		if watermark == MaxTime {
-			windows := slices.DeleteFunc(slices.Clone(t.timers[ProcessingTime]), func(set timerSet) bool { return !set.drains })
-			t.fireTimers(ProcessingTime, windows, MaxTime)
-		}
-		if len(t.timers[EventTime]) > 0 {
-			t.fireTimers(EventTime, t.timers[EventTime], watermark)
-		}
+		t.fire(watermark)
 		t.fired = watermark
 		t.Forward()
+	}
+}
+
+func (t *Task) fire(watermark int64) {
+	t.Progress.Watermark = watermark
+	if watermark == MaxTime && len(t.timers[ProcessingTime]) > 0 {
+		windows := slices.DeleteFunc(slices.Clone(t.timers[ProcessingTime]), func(set timerSet) bool { return !set.drains })
+		t.fireTimers(ProcessingTime, windows, MaxTime)
+	}
+	if len(t.timers[EventTime]) > 0 {
+		t.fireTimers(EventTime, t.timers[EventTime], watermark)
 	}
 }
 

@@ -32,6 +32,9 @@ func newPanes[T, Acc any](b base[Acc], trigger *Trigger[T]) *panes[T, Acc] {
 	if trigger != nil {
 		p.trigger = trigger.withDefaults()
 	}
+	if b.kind == session { // A record at the very end of a session extends it.
+		b.task.Linger()
+	}
 	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, "windows of "+b.name())
 	p.ends = b.task.NewWindowTimers("timers", b.domain, p.onEnd)
 	for domain, name := range []string{"trigger's event-time timers", "trigger's processing-time timers"} {

@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"golang.org/x/sync/errgroup"
+
+	"github.com/featurepipe/featurepipe/streaming/connector"
+)
+
+// In batch mode a source merges nothing: it reads a few splits at a time, as they come,
+// and has no watermark until the last has ended. One that has no end is read as far as
+// it went at the start.
+
+func (s *sourceTask[T]) gatherSplits(found []connector.Split[T]) {
+	splits := make([]*split[T], len(found))
+	for i := range found {
+		splits[i] = s.newSplit(found[i], found[i].Backlog)
+	}
+	s.Run.Go(func() error {
+		var fetchers errgroup.Group
+		fetchers.SetLimit(s.Run.Parallelism)
+		for i, sp := range splits {
+			fetchers.Go(func() error {
+				s.Run.Fail(s.fetch(sp, found[i].Next))
+				return nil
+			})
+		}
+		_ = fetchers.Wait() // They report to the run.
+		s.announce(arrival[T]{end: true})
+		return nil
+	})
+}
+
+// gather is [sourceTask.work] for batch mode.
+func (s *sourceTask[T]) gather(news *arrival[T], b barrier) {
+	s.Enter(s.self)
+	switch {
+	case b.id != 0:
+		s.reachBarrier(b)
+	case news == nil:
+		s.settle()
+	case news.chunk != nil:
+		s.gatherChunk(news.split, news.chunk)
+		s.settle()
+		s.flush()
+	case news.split != nil:
+		news.split.spare = nil
+	default:
+		s.judgeSuspects()
+		s.Progress.CaughtUp = true
+		if s.setIdle(true); s.Progress.Newest != MinTime {
+			s.advance(s.Progress.Newest - s.lag)
+		}
+		s.Run.ended <- struct{}{}
+	}
+}
+
+func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
+	s.pulled += pull(chunk.Records)
+	received := s.Run.Now()
+	for i := 0; i < len(chunk.Records) && s.err == nil; i++ {
+		if record := &chunk.Records[i]; s.admit(sp, record, received) && !s.holdIfSuspect(record) {
+			if s.Run.ByArrival && record.Arrival == 0 { // as for a table that has no such column
+				s.Meta.Arrival = s.Meta.Time
+			}
+			sp.newest = max(sp.newest, s.Meta.Time)
+			s.release(&record.Value)
+		}
+	}
+	s.counts.Records += int64(len(chunk.Records))
+	if !s.timing.Questions {
+		s.Run.Job.progress.read.Add(int64(len(chunk.Records)))
+	}
+	sp.position = chunk.End
+	sp.spare <- chunk
+}
+
+// release emits the current record.
+func (s *sourceTask[T]) release(value *T) {
+	s.Progress.Newest = max(s.Progress.Newest, s.Meta.Time)
+	s.suspects.note(s.Meta.Time)
+	s.emit(*value)
+	s.Enter(s.self)
+}

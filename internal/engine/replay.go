@@ -1,0 +1,197 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/binary"
+
+	"github.com/featurepipe/featurepipe/internal/spill"
+	"github.com/featurepipe/featurepipe/state"
+)
+
+// A replay is a task's work in batch mode, once all of its inputs have ended. It takes
+// one key at a time through event time, from the watermark of the restored state to
+// the one that the inputs ended at. So an operator sees what a stream in perfect order
+// would show it. The outputs learn of no watermark until the last key is done.
+type replay struct {
+	*Task
+	piles    []*pile // of the inputs, and then that of the timers
+	from, to int64
+	key      []byte
+	inKey    bool
+	known    int64 // when the key's records so far had all arrived
+	records  int
+}
+
+// OnKey runs fn in batch mode, whenever the task turns to another key.
+func (t *Task) OnKey(fn func()) { t.keyWatchers = append(t.keyWatchers, fn) }
+
+// Linger delays the watermark of batch mode by a millisecond, for an operator to which
+// a record matters that comes just after a timer's time.
+func (t *Task) Linger() { t.lingers = 1 }
+
+func (t *Task) replay() {
+	r := &replay{Task: t, from: t.Progress.Watermark, to: t.inputWatermark()}
+	var broadcasts, unkeyed []*spill.Log
+	for _, in := range t.inputs {
+		if r.piles = append(r.piles, in.pile); in.passive {
+			broadcasts = append(broadcasts, &in.pile.unkeyed)
+		} else {
+			unkeyed = append(unkeyed, &in.pile.unkeyed)
+		}
+		t.Run.Job.progress.shuffled.Add(in.pile.count)
+	}
+	r.sort(nil, broadcasts)
+	r.sort(nil, unkeyed)
+	if t.Store != nil {
+		timers := r.pileTimers()
+		for group := 0; group < len(timers.groups) && t.err == nil; group++ {
+			var questions []*spill.Log
+			others := []*spill.Log{&timers.groups[group]}
+			for _, in := range t.inputs {
+				if in.asks {
+					questions = append(questions, &in.pile.groups[group])
+				} else {
+					others = append(others, &in.pile.groups[group])
+				}
+			}
+			r.sort(questions, others)
+			t.Run.Job.progress.replayed.Add(r.count() / int64(len(timers.groups)))
+		}
+	}
+	t.Fail(t.spilled.Close())
+	t.spilled = nil
+	t.combineInputs()
+}
+
+func (r *replay) count() (records int64) {
+	for _, in := range r.inputs {
+		records += in.pile.count
+	}
+	return records
+}
+
+// pileTimers takes out the restored timers that will fire, and sets each again when
+// its key's turn comes. Until then, the timers that are due are all of the current key.
+func (r *replay) pileTimers() *pile {
+	p, sets := newPile(r.Task), r.timers[EventTime]
+	var body, name []byte
+	for i, set := range sets {
+		for popped := 1; r.err == nil; popped++ {
+			at, key, ok := set.Pop(r.to)
+			if !ok {
+				break
+			}
+			body = binary.AppendUvarint(binary.AppendUvarint(r.appendPosition(body[:0]), uint64(i)), uint64(at))
+			// An operator may have added to the key.
+			_, size := r.stage.options.Key.Decode(key.Encoding())
+			body = append(body, key.Bytes...)
+			if r.Fail(p.add(key.Bytes[:1+size], MinTime, 0, body)); popped%1024 == 0 {
+				r.Store.Settle()
+			}
+		}
+	}
+	p.replay = func(value []byte) {
+		set, value := cutUvarint(value)
+		at, value := cutUvarint(value)
+		name = append(name[:0], value...)
+		sets[set].Add(int64(at), state.GroupedKey(name))
+	}
+	r.piles = append(r.piles, p)
+	return p
+}
+
+func (r *replay) sort(questions, others []*spill.Log) {
+	r.mu.Unlock() // Others may inspect the task between two groups.
+	s := <-r.Run.sorters
+	r.mu.Lock()
+	defer func() { r.Run.sorters <- s }()
+	s.tie = r.tie
+	r.Fail(s.sort(r.spilled, questions, others, r.visit))
+	r.endKey()
+	r.Meta, r.Key = Meta{}, state.Key{}
+	r.call(r.hooks.flush)
+}
+
+// tie puts questions first, and then keeps to the order of inputs, and of a source's
+// splits, which were read side by side.
+func (r *replay) tie(a, b shuffled) int {
+	linkA, splitA := a.origin()
+	linkB, splitB := b.origin()
+	switch {
+	case int(max(linkA, linkB)) == len(r.inputs): // a timer
+		return 0
+	case linkA == linkB && r.inputs[linkA].sender.control != nil:
+		return cmp.Compare(splitA, splitB)
+	case r.inputs[linkA].asks == r.inputs[linkB].asks:
+		return cmp.Compare(linkA, linkB)
+	case r.inputs[linkA].asks:
+		return -1
+	}
+	return 1
+}
+
+func (r *replay) visit(record shuffled, newKey bool) bool {
+	key, rest := record.key()
+	if newKey {
+		r.endKey()
+		r.beginKey(key)
+	}
+	turn := record.turn()
+	if r.inKey && turn > MinTime+1 {
+		r.reach(min(turn-1-r.lingers, r.to))
+	}
+	link, rest := cutUvarint(rest)
+	early, rest := cutUvarint(rest)
+	value := r.readPosition(rest)
+	if r.Meta.Time = turn - int64(early); r.Run.ByArrival && r.inKey {
+		// What an operator emits may depend on any record that it has seen.
+		r.known = max(r.known, r.Meta.Arrival)
+		r.Meta.Arrival, r.arrival = r.known, r.known
+	}
+	if r.err == nil {
+		r.piles[link].replay(value)
+	}
+	if r.records++; r.records%state.PrefetchSize == 0 {
+		if r.Store != nil && r.err == nil {
+			r.Store.Settle()
+		}
+		if r.Run.ctx.Err() != nil {
+			r.interrupted()
+		}
+	}
+	return r.err == nil
+}
+
+func (r *replay) beginKey(key []byte) {
+	r.Key = state.Key{}
+	if r.inKey = len(key) > 0; r.inKey {
+		r.key, r.known = append(r.key[:0], key...), MinTime
+		r.Key = state.GroupedKey(r.key[:len(key):len(key)])
+		for _, watch := range r.keyWatchers {
+			watch()
+		}
+	}
+}
+
+// reach raises the current key's watermark.
+func (r *replay) reach(watermark int64) {
+	if watermark <= r.Progress.Watermark {
+		return
+	} else if len(r.timers[EventTime])+len(r.timers[ProcessingTime]) == 0 {
+		r.Progress.Watermark = watermark
+		return
+	}
+	key := r.Key
+	r.fire(watermark)
+	r.Key = key
+}
+
+func (r *replay) endKey() {
+	if !r.inKey || r.err != nil {
+		return
+	}
+	r.reach(r.to)
+	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.Goal != nil && r.err == nil {
+		r.Store.Discard()
+	}
+}
