@@ -164,7 +164,7 @@ func TestFeaturesEqualBruteForce(t *testing.T) {
 					stores = append(stores, openRedis(t, redisURL, job))
 				}
 				require.NoError(t, job.Run(t.Context(), streaming.Config{
-					Data: "/", Parallelism: 1 + r.IntN(5), Memory: []int64{16 << 10, 128 << 10, 1 << 30}[r.IntN(3)],
+					Data: "/", Batch: r.IntN(3) == 0, Parallelism: 1 + r.IntN(5), Memory: []int64{16 << 10, 128 << 10, 1 << 30}[r.IntN(3)],
 					CheckpointInterval: []time.Duration{time.Millisecond, hour}[r.IntN(2)], Logger: quiet,
 				}))
 				fs = cmp.Or(crashed.Load(), fs)

@@ -12,7 +12,6 @@ import (
 
 // A shuffled record is, in this order:
 //
-//	varint    the size of the rest
 //	8 bytes   its turn: the time by which it is sorted
 //	varint    the size of its key, and the key
 //	varint    its link's place among the receiver's inputs
@@ -20,12 +19,6 @@ import (
 //	varints   its split, offset and arrival
 //	          its value
 type shuffled []byte
-
-// nextShuffled splits off the first of some records, without its size.
-func nextShuffled(records []byte) (first shuffled, rest []byte) {
-	size, records := cutUvarint(records)
-	return records[:size], records[size:]
-}
 
 func (r shuffled) turn() int64 { return int64(binary.LittleEndian.Uint64(r)) }
 
@@ -82,13 +75,13 @@ func (p *pile) add(key []byte, turn, early int64, body []byte) error {
 		log = &p.groups[int(key[0])-p.firstGroup]
 	}
 	size := 8 + uvarintSize(uint64(len(key))) + len(key) + uvarintSize(uint64(p.place)) + uvarintSize(uint64(early)) + len(body)
-	if err := log.Reserve(binary.MaxVarintLen64 + size); err != nil {
+	record, err := log.Extend(size)
+	if err != nil {
 		return err
 	}
-	tail := binary.LittleEndian.AppendUint64(binary.AppendUvarint(log.Tail, uint64(size)), uint64(turn))
-	tail = append(binary.AppendUvarint(tail, uint64(len(key))), key...)
-	tail = binary.AppendUvarint(binary.AppendUvarint(tail, uint64(p.place)), uint64(early))
-	log.Tail = append(tail, body...)
+	record = binary.AppendUvarint(binary.LittleEndian.AppendUint64(record[:0], uint64(turn)), uint64(len(key)))
+	record = binary.AppendUvarint(binary.AppendUvarint(append(record, key...), uint64(p.place)), uint64(early))
+	copy(record[len(record):size], body)
 	p.count++
 	return nil
 }

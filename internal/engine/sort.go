@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"container/heap"
-	"encoding/binary"
 	"math/bits"
 	"slices"
 
@@ -78,7 +77,7 @@ func (s *sorter) sort(file *spill.File, questions, others []*spill.Log, visit fu
 }
 
 func (s *sorter) record(e entry) shuffled {
-	record, _ := nextShuffled(s.records[e.at:])
+	record, _ := spill.Cut(s.records[e.at:])
 	return record
 }
 
@@ -117,7 +116,7 @@ func (s *sorter) index(asked int) (earliest, latest int64) {
 	for rest := s.records; len(rest) > 0; {
 		at := len(s.records) - len(rest)
 		var record shuffled
-		record, rest = nextShuffled(rest)
+		record, rest = spill.Cut(rest)
 		turn := record.turn()
 		key, tail := record.key()
 		hash := hashOf(key)
@@ -235,11 +234,9 @@ func (s *sorter) addRun(runs []*run, file *spill.File) ([]*run, error) {
 	r := &run{log: file.NewLog(), place: len(runs)}
 	s.order(len(s.records))
 	for _, e := range s.entries {
-		record := s.record(e)
-		if err := r.log.Reserve(binary.MaxVarintLen64 + len(record)); err != nil {
+		if err := r.log.Add(s.record(e)); err != nil {
 			return nil, err
 		}
-		r.log.Tail = append(binary.AppendUvarint(r.log.Tail, uint64(len(record))), record...)
 	}
 	s.records = s.records[:0]
 	return append(runs, r), nil
@@ -253,7 +250,7 @@ func (r *run) advance() (err error) {
 		}
 		r.rest = r.block
 	}
-	r.head, r.rest = nextShuffled(r.rest)
+	r.head, r.rest = spill.Cut(r.rest)
 	r.key, _ = r.head.key()
 	r.hash = hashOf(r.key)
 	return nil

@@ -87,7 +87,7 @@ func (s *sourceTask[T]) judgeSuspects() {
 	if all == 0 {
 		return
 	}
-	oldest, newest := early[0], max(s.Progress.Newest, early[len(early)/2])
+	oldest, newest := early[0], max(s.Progress.Newest, early[len(early)-1])
 	for i := 1; i < min(len(early), mostStrays) && int64(2*i) < all; i++ {
 		if areStrays(int64(i), all-int64(i), early[i]-early[i-1], newest-early[i]) {
 			oldest = early[i]

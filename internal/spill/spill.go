@@ -3,8 +3,10 @@
 package spill
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,8 +68,7 @@ func (f *File) NewLog() Log { return Log{file: f} }
 
 // A Log is a sequence of records in blocks, none of which splits a record.
 type Log struct {
-	// Tail is the open block. A record is appended to it, after [Log.Reserve].
-	Tail   []byte
+	tail   []byte // the open block
 	blocks []block
 	file   *File
 }
@@ -79,38 +80,49 @@ type block struct {
 	size int
 }
 
-// Reserve makes room in Tail for a record of at most so many bytes.
-func (l *Log) Reserve(size int) error {
-	if cap(l.Tail)-len(l.Tail) >= size {
-		return nil
+// Add appends a record.
+func (l *Log) Add(record []byte) error {
+	room, err := l.Extend(len(record))
+	copy(room, record)
+	return err
+}
+
+// Extend appends a record of some size, for the caller to fill in.
+func (l *Log) Extend(size int) (record []byte, err error) {
+	if needed := binary.MaxVarintLen64 + size; cap(l.tail)-len(l.tail) < needed {
+		if err := l.grow(needed); err != nil {
+			return nil, err
+		}
 	}
-	return l.grow(size)
+	start := len(binary.AppendUvarint(l.tail, uint64(size)))
+	l.tail = l.tail[:start+size]
+	return l.tail[start:], nil
 }
 
 func (l *Log) grow(size int) error {
 	pool := l.file.pool
-	if needed := len(l.Tail) + size; needed <= pool.blockSize && cap(l.Tail) < pool.blockSize {
+	if needed := len(l.tail) + size; needed <= pool.blockSize && cap(l.tail) < pool.blockSize {
 		// Most logs of a small job never fill a block.
-		l.Tail = append(make([]byte, 0, min(4*needed, pool.blockSize)), l.Tail...)
+		l.tail = append(make([]byte, 0, min(4*needed, pool.blockSize)), l.tail...)
 		return nil
 	}
 	if err := l.seal(); err != nil {
 		return err
 	}
-	if size = max(size, pool.blockSize); cap(l.Tail) != size {
-		l.Tail = make([]byte, 0, size)
+	if size = max(size, pool.blockSize); cap(l.tail) != size {
+		l.tail = make([]byte, 0, size)
 	}
 	return nil
 }
 
 func (l *Log) seal() error {
-	pool, full := l.file.pool, l.Tail
+	pool, full := l.file.pool, l.tail
 	if len(full) == 0 {
 		return nil
 	}
 	if size := int64(cap(full)); pool.room.Load() >= size {
 		pool.room.Add(-size)
-		l.blocks, l.Tail = append(l.blocks, block{data: full, size: len(full)}), nil
+		l.blocks, l.tail = append(l.blocks, block{data: full, size: len(full)}), nil
 		return nil
 	}
 	at := l.file.end.Add(int64(len(full))) - int64(len(full))
@@ -121,17 +133,17 @@ func (l *Log) seal() error {
 	if err != nil {
 		return fmt.Errorf("spill to disk: %w", err)
 	}
-	l.blocks, l.Tail = append(l.blocks, block{at: at, size: len(full)}), full[:0]
+	l.blocks, l.tail = append(l.blocks, block{at: at, size: len(full)}), full[:0]
 	return nil
 }
 
 // Empty reports whether there is nothing left to take.
-func (l *Log) Empty() bool { return len(l.blocks) == 0 && len(l.Tail) == 0 }
+func (l *Log) Empty() bool { return len(l.blocks) == 0 && len(l.tail) == 0 }
 
 // Take moves the first block from the log to the end of dst.
 func (l *Log) Take(dst []byte) ([]byte, error) {
 	if len(l.blocks) == 0 {
-		dst, l.Tail = append(dst, l.Tail...), nil
+		dst, l.tail = append(dst, l.tail...), nil
 		return dst, nil
 	}
 	first := l.blocks[0]
@@ -150,4 +162,25 @@ func (l *Log) Take(dst []byte) ([]byte, error) {
 		return dst[:start], fmt.Errorf("read what was spilled to disk: %w", err)
 	}
 	return dst, nil
+}
+
+// Cut splits the first record off some blocks.
+func Cut(blocks []byte) (record, rest []byte) {
+	size := 0
+	for i := 0; ; i++ { // binary.Uvarint would keep this from being inlined.
+		if size |= int(blocks[i]&0x7f) << (7 * i & 63); blocks[i] < 0x80 {
+			return blocks[i+1 : i+1+size], blocks[i+1+size:]
+		}
+	}
+}
+
+// Records yields the records of some blocks.
+func Records(blocks []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for record := []byte(nil); len(blocks) > 0; {
+			if record, blocks = Cut(blocks); !yield(record) {
+				return
+			}
+		}
+	}
 }
