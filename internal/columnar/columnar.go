@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -142,9 +143,12 @@ func (f *File) Select(s Selection) {
 
 // Next returns the next rows, at least one, or io.EOF. The batch, and any string taken
 // from it, is valid until the next call, unless the caller retains the batch.
-func (f *File) Next() (arrow.RecordBatch, error) {
+func (f *File) Next() (arrow.RecordBatch, error) { return f.NextUpTo(math.MaxInt) }
+
+// NextUpTo is [File.Next] for no more than so many rows, which must be at least one.
+func (f *File) NextUpTo(rows int) (arrow.RecordBatch, error) {
 	if f.err == nil {
-		f.err = f.guard(f.advance)
+		f.err = f.guard(func() error { return f.advance(rows) })
 	}
 	if f.err != nil {
 		return nil, f.err
@@ -152,7 +156,7 @@ func (f *File) Next() (arrow.RecordBatch, error) {
 	return f.piece, nil
 }
 
-func (f *File) advance() (err error) {
+func (f *File) advance(rows int) (err error) {
 	release(&f.piece)
 	s := &f.selection
 	if f.batches == nil {
@@ -176,7 +180,7 @@ func (f *File) advance() (err error) {
 		f.row += f.whole.NumRows()
 	}
 	from := f.taken
-	if f.taken = min(from+int64(s.BatchRows), f.whole.NumRows()); f.taken-from == f.whole.NumRows() {
+	if f.taken = min(from+int64(min(rows, s.BatchRows)), f.whole.NumRows()); f.taken-from == f.whole.NumRows() {
 		f.piece, f.whole = f.whole, nil
 	} else {
 		f.piece = f.whole.NewSlice(from, f.taken)

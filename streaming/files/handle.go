@@ -8,25 +8,43 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/featurepipe/featurepipe/internal/objects"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
 // errDisturbed is not permanent: a restart can tell a move from a replacement.
-var errDisturbed = errors.New("the file changed while it was being read")
+var errDisturbed = objects.ErrChanged
 
 // A handle reads a file in order, and can give up its descriptor between reads.
 type handle struct {
 	path   string
 	file   *os.File
+	remote *remoteFile // instead of file, for a path on S3
 	offset int64
 	sum    uint64 // of the bytes before offset, at the last release
 	resume bool   // whether sum is set
 	err    error  // the last failure, which tells a failing disk from damaged content
 }
 
+// newHandle returns a handle for reads of about block bytes.
+func newHandle(in input, block int) *handle {
+	h := &handle{path: in.path}
+	if objects.IsRemote(in.path) {
+		h.remote = &remoteFile{ctx: in.ctx, path: in.path, block: remoteBlocks * block}
+	}
+	return h
+}
+
+func (h *handle) readAt(p []byte, offset int64) (int, error) {
+	if h.remote != nil {
+		return h.remote.readAt(p, offset)
+	}
+	return h.file.ReadAt(p, offset)
+}
+
 func (h *handle) Read(p []byte) (n int, err error) {
 	if err = h.acquire(); err == nil {
-		n, err = h.file.ReadAt(p, h.offset)
+		n, err = h.readAt(p, h.offset)
 		h.offset += int64(n)
 	}
 	if err == io.EOF && n > 0 {
@@ -38,7 +56,9 @@ func (h *handle) Read(p []byte) (n int, err error) {
 }
 
 func (h *handle) acquire() (err error) {
-	if h.file != nil {
+	if h.remote != nil {
+		return h.remote.open()
+	} else if h.file != nil {
 		return nil
 	}
 	if h.file, err = os.Open(h.path); errors.Is(err, fs.ErrPermission) {
@@ -73,7 +93,7 @@ func (h *handle) close() {
 // sumBefore hashes the stored bytes just before offset.
 func (h *handle) sumBefore(offset int64) (uint64, error) {
 	before := make([]byte, min(offset, 256))
-	_, err := h.file.ReadAt(before, offset-int64(len(before)))
+	_, err := h.readAt(before, offset-int64(len(before)))
 	if err == io.EOF {
 		err = errDisturbed
 	}
@@ -86,7 +106,9 @@ func (h *handle) seal(size int64) (fingerprint, error) {
 	if err := h.acquire(); err != nil {
 		return fingerprint{}, err
 	}
-	if size < 0 {
+	if size < 0 && h.remote != nil {
+		size = h.remote.object.Size()
+	} else if size < 0 {
 		info, err := h.file.Stat()
 		if err != nil {
 			return fingerprint{}, err

@@ -1,20 +1,26 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/featurepipe/featurepipe/internal/columnar"
+	"github.com/featurepipe/featurepipe/internal/objects"
 )
 
 // An input is a file to read, and what its name says about it.
 type input struct {
-	path        string // absolute
+	path        string // absolute, or on S3
 	real        string // without symbolic links
 	table       bool   // CSV or TSV rather than JSON Lines
+	columnar    bool   // Parquet or Arrow
 	compression compression
+	ctx         context.Context // covers all reading, unless the file is watched
 }
 
 type compression uint8
@@ -27,7 +33,11 @@ const (
 
 var compressions = map[string]compression{".gz": gzipped, ".gzip": gzipped, ".zst": zstandard, ".zstd": zstandard}
 
+// newInput is the input of a text file.
 func newInput(path, real string) (input, error) {
+	if columnar.Named(path) {
+		return input{}, fmt.Errorf("%s: Parquet and Arrow files cannot be watched: read them with files.Source", path)
+	}
 	name := strings.ToLower(path)
 	in := input{path: path, real: real, compression: compressions[filepath.Ext(name)]}
 	if in.compression != uncompressed {
@@ -39,23 +49,19 @@ func newInput(path, real string) (input, error) {
 	case ".jsonl", ".ndjson", ".json":
 	default:
 		return in, fmt.Errorf("%s: unknown type of file: a name must end in .jsonl, .ndjson, .json, .csv or .tsv, "+
-			"perhaps followed by .gz or .zst; rename it, or choose files with a glob such as '*.csv'", path)
+			"perhaps followed by .gz or .zst, or in .parquet, .arrow or .feather; rename it, or choose files with a glob such as '*.csv'", path)
 	}
 	return in, nil
 }
 
 // findInputs lists each file that the paths name, once.
-func findInputs(paths []string) ([]input, error) {
+func findInputs(ctx context.Context, paths []string) ([]input, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no input: name a file, a directory or a glob")
 	}
-	f := finder{counts: map[string]int{}}
+	f := finder{ctx: ctx, counts: map[string]int{}}
 	for _, path := range paths {
-		matches, err := expand(path)
-		if err != nil {
-			return nil, err
-		}
-		count, err := f.addAll(matches)
+		count, err := f.addMatches(path)
 		if err != nil {
 			return nil, err
 		}
@@ -101,8 +107,37 @@ func hiddenByGlob(pattern, match string) bool {
 func hidden(path string) bool { return strings.ContainsAny(filepath.Base(path)[:1], "._") }
 
 type finder struct {
+	ctx    context.Context
 	inputs []input
 	counts map[string]int // files under each real path that was visited
+}
+
+// addMatches adds what one path names, and returns how many files that is, new or not.
+func (f *finder) addMatches(path string) (int, error) {
+	if !objects.IsRemote(path) {
+		matches, err := expand(path)
+		if err != nil {
+			return 0, err
+		}
+		return f.addAll(matches)
+	}
+	matches, err := expandRemote(f.ctx, path)
+	for _, match := range matches {
+		if f.counts[match] == 0 && err == nil {
+			f.counts[match], err = 1, f.addFile(match, match)
+		}
+	}
+	return len(matches), err
+}
+
+func (f *finder) addFile(path, real string) (err error) {
+	in := input{path: path, real: real, columnar: columnar.Named(path)}
+	if !in.columnar {
+		in, err = newInput(path, real)
+	}
+	in.ctx = f.ctx
+	f.inputs = append(f.inputs, in)
+	return err
 }
 
 // addAll adds files and directories, and returns how many files they hold, new or not.
@@ -132,9 +167,7 @@ func (f *finder) add(path, real string) (int, error) {
 	case err != nil:
 		return 0, err
 	case info.Mode().IsRegular():
-		in, err := newInput(path, real)
-		f.inputs = append(f.inputs, in)
-		return 1, err
+		return 1, f.addFile(path, real)
 	case !info.IsDir():
 		return 0, fmt.Errorf("%s is a pipe or device, which cannot be read again after a restart: save its content to a file", path)
 	}

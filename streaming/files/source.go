@@ -1,16 +1,20 @@
-// Package files reads JSON Lines and CSV files as the input of a job, once or as they
-// appear, and writes its output to files exactly once.
+// Package files reads JSON Lines, CSV, Parquet and Arrow files as the input of a job,
+// and writes its output to files exactly once.
 package files
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -20,13 +24,15 @@ const (
 	maxChunk   = 2048
 	// chunkBudget is the number of records in one chunk of every file together.
 	chunkBudget = 1 << 17
+	// inspectors is the number of files checked at once, which hides the latency of S3.
+	inspectors = 16
 )
 
-// Source reads the JSON Lines, CSV and TSV files that paths name as files, directories
-// or globs; each may be compressed with gzip or zstd. A job that runs again reads only
-// what is new. docs/input.md has the rules.
+// Source reads the JSON Lines, CSV, TSV, Parquet and Arrow files that paths name as files,
+// directories or globs, local or at s3://. Text may be compressed with gzip or zstd. A job
+// that runs again reads only what is new. docs/input.md has the rules.
 //
-// Each file is a split named by its absolute path, and offsets are line numbers from 1.
+// Each file is a split named by its absolute path, and offsets are line or row numbers from 1.
 func Source[T any](paths ...string) connector.Source[T] {
 	return SourceWith[T](Options{}, paths...)
 }
@@ -48,25 +54,25 @@ func (s source[T]) Open(ctx context.Context, saved map[string]connector.Position
 	if err := s.options.check(); err != nil {
 		return nil, err
 	}
-	inputs, err := findInputs(s.paths)
+	inputs, err := findInputs(ctx, s.paths)
 	if err != nil {
-		return nil, connector.Permanent(err)
+		return nil, unlessNetwork(err)
 	}
-	past, err := newHistory(saved)
+	past, err := recall(ctx, saved, inputs)
 	if err != nil {
-		return nil, connector.Permanent(err)
+		return nil, unlessNetwork(err)
 	}
 	r := new(reader[T])
-	turns := newTurns()
+	turns, shelf := newTurns(), newShelf(shelfBytes)
 	for _, in := range inputs {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+		if in.columnar {
+			r.files = append(r.files, newColumnarSplit[T](in, s.options, turns, shelf))
+		} else {
+			r.files = append(r.files, textSplit[T]{newSplit[T](in, s.options, turns, len(inputs))})
 		}
-		file := newSplit[T](in, s.options, turns, len(inputs))
-		if err := file.resume(past); err != nil {
-			return nil, fmt.Errorf("%s: %w", in.path, err)
-		}
-		r.files = append(r.files, file)
+	}
+	if err := r.resume(ctx, past, len(saved) == 0); err != nil {
+		return nil, err
 	}
 	return r, nil
 }
@@ -78,9 +84,52 @@ func newSplit[T any](in input, options Options, turns chan struct{}, files int) 
 	return &split[T]{input: in, options: options, turns: turns, size: firstChunk, limit: min(max(chunkBudget/files, firstChunk), maxChunk)}
 }
 
+// A sourceFile is a file of any format.
+type sourceFile[T any] interface {
+	// resume checks the file and finds where earlier runs left off. It leaves nothing open.
+	resume(past *history) error
+	discovered() connector.Split[T]
+	close()
+}
+
+type textSplit[T any] struct{ *split[T] }
+
+func (s textSplit[T]) resume(past *history) error {
+	if err := s.split.resume(past); err != nil {
+		return fmt.Errorf("%s: %w", s.path, err)
+	}
+	return nil
+}
+
+func (s textSplit[T]) discovered() connector.Split[T] {
+	return connector.Split[T]{Name: s.path, Start: s.at.position(), Backlog: math.MaxInt64, Next: s.next}
+}
+
 type reader[T any] struct {
-	files      []*split[T]
+	files      []sourceFile[T]
 	discovered atomic.Bool
+}
+
+// resume returns the fault of the first file that has one. Files claim their past in order.
+func (r *reader[T]) resume(ctx context.Context, past *history, firstRun bool) error {
+	group, stopped := errgroup.WithContext(ctx)
+	if group.SetLimit(1); firstRun {
+		group.SetLimit(inspectors)
+	}
+	faults := make([]error, len(r.files))
+	for i := 0; i < len(r.files) && stopped.Err() == nil; i++ {
+		group.Go(func() (err error) {
+			defer func() { // a record type may bring its own decoder
+				if cause := recover(); cause != nil {
+					err = connector.Permanent(fmt.Errorf("decoding a record panicked: %v\n%s", cause, debug.Stack()))
+				}
+				faults[i] = err
+			}()
+			return r.files[i].resume(past)
+		})
+	}
+	_ = group.Wait() // faults has them in order
+	return cmp.Or(cmp.Or(faults...), ctx.Err())
 }
 
 func (r *reader[T]) Discover(context.Context) ([]connector.Split[T], error) {
@@ -89,7 +138,7 @@ func (r *reader[T]) Discover(context.Context) ([]connector.Split[T], error) {
 	}
 	splits := make([]connector.Split[T], len(r.files))
 	for i, file := range r.files {
-		splits[i] = connector.Split[T]{Name: file.path, Start: file.at.position(), Backlog: math.MaxInt64, Next: file.next}
+		splits[i] = file.discovered()
 	}
 	return splits, nil
 }
