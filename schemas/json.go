@@ -12,7 +12,7 @@ import (
 	"github.com/go-faster/jx"
 )
 
-var errJSONNested = errors.New("an object or array where one value is expected")
+var errJSONNested = errors.New("an object or array where one value is expected: give the field a struct, map or slice type")
 
 // A JSONDecoder reads JSON values into T, by the rules of docs/input.md. It is not
 // safe for concurrent use.
@@ -118,13 +118,13 @@ func (d *jsonDecoder) text(raw []byte, form jsonForm) string {
 		d.unescaped, _ = jx.DecodeBytes(raw).StrAppend(d.unescaped[:0]) // the scanner has validated it
 		return viewText(d.unescaped)
 	}
-	return wholeNumberText(viewText(raw))
+	return WholeNumberText(viewText(raw))
 }
 
 // explainJSON says why data is not one JSON object.
 func explainJSON(data []byte) error {
-	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
-		return fmt.Errorf("invalid JSON: %w", err)
+	if err, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+		return fmt.Errorf("invalid JSON at byte %d: %w: write one whole object", err.Offset, err)
 	}
 	return fmt.Errorf("%s is not a JSON object", quoteText(viewText(data)))
 }

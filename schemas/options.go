@@ -168,14 +168,18 @@ func (p *recordPlan) bind(header []string) (columns []recordColumn, constants []
 }
 
 func (p *recordPlan) lacks(missing, header []string) error {
+	var arrival string
+	if slices.Contains(p.options.ExtraTimes, missing[len(missing)-1]) {
+		arrival = ", which --arrival (Options.Arrival) names"
+	}
 	var unused strings.Builder
 	for _, from := range slices.Sorted(maps.Keys(p.options.Rename)) {
 		if !slices.ContainsFunc(header, func(name string) bool { return SameName(name, from) }) {
 			fmt.Fprintf(&unused, "; it has no %q to rename to %q", from, p.options.Rename[from])
 		}
 	}
-	return fmt.Errorf("the header lacks %s; its columns are %s%s: say which column is meant with --rename OLD=%s (Options.Rename)",
-		listRowNames(missing), listRowNames(header), &unused, missing[0])
+	return fmt.Errorf("the header lacks %s%s; its columns are %s%s: say which column is meant with --rename OLD=%s (Options.Rename)",
+		listRowNames(missing), arrival, listRowNames(header), &unused, missing[0])
 }
 
 // storeConstant gives a record a constant's value.

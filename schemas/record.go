@@ -209,7 +209,11 @@ func (f *recordField) absent(how string) error {
 	if f.extra != nil {
 		return fmt.Errorf("the time %q is %s: supply it, or name another column with --arrival (Options.Arrival)", f.name, how)
 	}
-	return fmt.Errorf("required field %q is %s: supply it, or make the field a schemas.Optional", f.name, how)
+	remedy := "supply it"
+	if how == "missing" {
+		remedy += ", name its member with --rename OLD=" + f.name + " (Options.Rename) if it is in a file"
+	}
+	return fmt.Errorf("required field %q is %s: %s, or make the field a schemas.Optional", f.name, how, remedy)
 }
 
 func (f *recordField) refuse(text string, cause error) error {

@@ -11,12 +11,21 @@ import (
 
 // A RowDecoder reads the cells of a table, such as a CSV file, into the struct T, by
 // the rules of docs/input.md. It is not safe for concurrent use.
-type RowDecoder[T any] struct {
+type RowDecoder[T any] struct{ rowDecoder }
+
+type rowDecoder struct {
 	*recordPlan
 	columns   []recordColumn
 	constants []recordConstant
 	width     int // of the header, without empty names at its end
 	marks     DecimalMarks
+
+	// DecodeLine's own:
+	steps     []lineStep
+	headerEnd string
+	mark      byte // that surely begins decimals, or one that cannot follow a number
+	short     shortStrings
+	unquoted  []byte
 }
 
 // NewRowDecoder returns a decoder for the rows under header. It refuses a header
@@ -26,10 +35,11 @@ func NewRowDecoder[T any](header []string, options ReadOptions) (*RowDecoder[T],
 	if err != nil {
 		return nil, err
 	}
-	d := &RowDecoder[T]{recordPlan: plan, width: rowWidth(header)}
-	if d.columns, d.constants, err = plan.bind(header); err != nil {
+	d := &RowDecoder[T]{rowDecoder{recordPlan: plan, width: rowWidth(header), mark: '.'}}
+	if d.columns, d.constants, err = plan.bind(header[:d.width]); err != nil {
 		return nil, err
 	}
+	d.planLine(header)
 	return d, nil
 }
 
@@ -44,6 +54,11 @@ func (d *RowDecoder[T]) Observe(cells []string) {
 			d.marks.Observe(cells[c.index])
 		}
 	}
+	if d.marks.comma && d.marks.point {
+		d.mark = '0'
+	} else if d.marks.comma {
+		d.mark = ','
+	}
 }
 
 // Decode replaces all of *into with one row, and keeps no reference to cells or
@@ -55,31 +70,17 @@ func (d *RowDecoder[T]) Decode(cells []string, into *T) error {
 		return err
 	}
 	for i := range d.columns {
-		f, cell := &d.columns[i].recordField, cells[d.columns[i].index]
-		if f.kind != recordString {
-			cell = strings.TrimSpace(cell)
-		}
-		if cell == "" {
-			if f.required && f.kind != recordString {
-				return f.absent("empty")
-			}
-			continue
-		}
-		if err := d.store(f, f.place(unsafe.Pointer(into)), cell); err != nil {
-			return f.refuse(cell, err)
+		c := &d.columns[i]
+		if err := d.decodeCell(&c.recordField, cells[c.index], unsafe.Pointer(into)); err != nil {
+			return fmt.Errorf("column %d: %w", c.index+1, err)
 		}
 	}
-	for i := range d.constants {
-		if err := d.storeConstant(&d.constants[i], unsafe.Pointer(into)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return d.storeConstants(unsafe.Pointer(into))
 }
 
-func (d *RowDecoder[T]) checkWidth(cells []string) error {
+func (d *rowDecoder) checkWidth(cells []string) error {
 	if len(cells) < d.width {
-		return fmt.Errorf("the row has %d cells and the header has %d", len(cells), d.width)
+		return fmt.Errorf("the row has %d cells and the header has %d: supply column %d and any after it, even if empty", len(cells), d.width, len(cells)+1)
 	}
 	if width := rowWidth(cells); width > d.width {
 		return fmt.Errorf("the row has %d cells and the header has %d: put quotes around text that holds the separator", width, d.width)
@@ -87,16 +88,37 @@ func (d *RowDecoder[T]) checkWidth(cells []string) error {
 	return nil
 }
 
-func (d *RowDecoder[T]) store(f *recordField, value unsafe.Pointer, cell string) error {
+func (d *rowDecoder) decodeCell(f *recordField, cell string, record unsafe.Pointer) error {
+	if f.kind != recordString {
+		cell = strings.TrimSpace(cell)
+	}
+	if cell == "" {
+		if f.required && f.kind != recordString {
+			return f.absent("empty")
+		}
+		return nil
+	}
+	value := f.place(record)
 	err := d.parser.parseCell(f, value, cell)
 	if f.isNumber() && (err != nil || d.marks.comma) {
-		plain, err := d.marks.plain(cell)
-		if err != nil {
+		var plain string
+		if plain, err = d.marks.plain(cell); err == nil {
+			err = d.parser.parse(f, value, plain)
+		}
+	}
+	if err != nil {
+		return f.refuse(cell, err)
+	}
+	return nil
+}
+
+func (d *rowDecoder) storeConstants(record unsafe.Pointer) error {
+	for i := range d.constants {
+		if err := d.storeConstant(&d.constants[i], record); err != nil {
 			return err
 		}
-		return d.parser.parse(f, value, plain)
 	}
-	return err
+	return nil
 }
 
 // parseCell is parse for a field of any type.

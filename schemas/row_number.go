@@ -32,6 +32,11 @@ func (m DecimalMarks) ParseInt(cell string) (int64, error) {
 	})
 }
 
+// ParseUint reads a cell as a uint64 field does.
+func (m DecimalMarks) ParseUint(cell string) (uint64, error) {
+	return parseMarked(m, cell, func(text string) (uint64, error) { return parseTextInteger(text, false, 64) })
+}
+
 // ParseFloat reads a cell as a float64 field does.
 func (m DecimalMarks) ParseFloat(cell string) (float64, error) {
 	return parseMarked(m, cell, func(text string) (float64, error) { return parseTextFloat(text, 64) })
@@ -70,9 +75,9 @@ func (m DecimalMarks) plain(cell string) (string, error) {
 }
 
 // readRowNumber rewrites cell as a plain number, if it is one under the given marks.
-// Spaces and apostrophes may group thousands too.
+// Spaces and apostrophes may group thousands too, and Nordic locales write a true minus sign.
 func readRowNumber(cell, decimal, grouping string) (string, bool) {
-	whole, fraction, hasFraction := strings.Cut(cell, decimal)
+	whole, fraction, hasFraction := strings.Cut(strings.Replace(cell, "\u2212", "-", 1), decimal)
 	digits := strings.TrimLeft(whole, "+-")
 	for _, mark := range [...]string{grouping, " ", "\u00a0", "\u202f", "'", "’"} {
 		if !strings.Contains(digits, mark) {

@@ -56,6 +56,8 @@ func TestRowDecimalMarks(t *testing.T) {
 	}{
 		{cell: "2,55", want: 2.55},
 		{cell: "-0,125", want: -0.125},
+		{cell: "\u22123,5", want: -3.5},
+		{cell: "inf", cause: "infinite"},
 		{cell: "1.234,5", want: 1234.5},
 		{cell: "1,234.5", want: 1234.5},
 		{cell: "1 234,5", want: 1234.5},

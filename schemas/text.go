@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	errTextBool     = errors.New("not true or false")
+	errTextBool     = errors.New("not true or false: write one of those, yes or no, or 1 or 0")
 	errTextEncoding = errors.New("not UTF-8 text: save the input as UTF-8")
 )
 
@@ -32,16 +32,7 @@ func (p *textParser) parse(f *recordField, value unsafe.Pointer, text string) (e
 	case recordInt, recordUint:
 		var n uint64
 		n, err = parseTextInteger(text, f.kind == recordInt, f.bits)
-		switch f.bits {
-		case 64:
-			*(*uint64)(value) = n
-		case 32:
-			*(*uint32)(value) = uint32(n)
-		case 16:
-			*(*uint16)(value) = uint16(n)
-		default:
-			*(*uint8)(value) = uint8(n)
-		}
+		storeBits(value, f.bits, n)
 	case recordFloat:
 		var x float64
 		if x, err = parseTextFloat(text, f.bits); f.bits == 64 {
@@ -59,23 +50,39 @@ func (p *textParser) parse(f *recordField, value unsafe.Pointer, text string) (e
 	return err
 }
 
+func storeBits(value unsafe.Pointer, bits int, n uint64) {
+	switch bits {
+	case 64:
+		*(*uint64)(value) = n
+	case 32:
+		*(*uint32)(value) = uint32(n)
+	case 16:
+		*(*uint16)(value) = uint16(n)
+	default:
+		*(*uint8)(value) = uint8(n)
+	}
+}
+
 // own returns a string equal to text that does not share its memory.
-func (p *textParser) own(text string) (string, error) {
-	var uncached string
-	slot := &uncached
-	if len(text) <= 40 {
-		if p.recent == nil {
-			p.recent = new([256]string)
-		}
-		slot = &p.recent[uint8(maphash.String(textSeed, text))]
+func (p *textParser) own(text string) (_ string, err error) {
+	if len(text) > 40 {
+		return cloneText(text)
 	}
+	if p.recent == nil {
+		p.recent = new([256]string)
+	}
+	slot := &p.recent[uint8(maphash.String(textSeed, text))]
 	if *slot != text {
-		if !utf8.ValidString(text) {
-			return "", errTextEncoding
-		}
-		*slot = strings.Clone(text)
+		*slot, err = cloneText(text)
 	}
-	return *slot, nil
+	return *slot, err
+}
+
+func cloneText(text string) (string, error) {
+	if !utf8.ValidString(text) {
+		return "", errTextEncoding
+	}
+	return strings.Clone(text), nil
 }
 
 func parseTextBool(text string) (bool, error) {

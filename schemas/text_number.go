@@ -4,16 +4,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"math/bits"
 	"strconv"
 	"strings"
 	"unsafe"
 )
 
 var (
-	errTextNumber   = errors.New("not a number")
-	errTextFraction = errors.New("not a whole number")
-	errTextRange    = errors.New("out of range for the field's type")
+	errTextNumber   = errors.New("not a number: write it like 1234.5, or leave it empty if it is null")
+	errTextFraction = errors.New("not a whole number: round it, or make the field a float")
+	errTextInfinite = errors.New("infinite, and so out of range: write a finite number, or leave it empty")
+	errTextRange    = errors.New("out of range for the field's type: correct it, or give the field a wider type")
 )
 
 // A textDecimal is a number read without passing through a float, which would round large ids.
@@ -32,10 +32,7 @@ func parseTextDigits(text string) (n uint64, ok bool) {
 		if nonDigits(word) != 0 {
 			return 0, false
 		}
-		// Digits join into pairs, the pairs into fours, and those into one number.
-		word = word & 0x0f0f0f0f0f0f0f0f * (10<<8 + 1) >> 8
-		word = word & 0x00ff00ff00ff00ff * (100<<16 + 1) >> 16
-		n = n*1e8 + word&0x0000ffff0000ffff*(10000<<32+1)>>32
+		n = n*1e8 + eightDigits(word)
 	}
 	for ; i < len(text); i++ {
 		digit := text[i] - '0'
@@ -47,8 +44,15 @@ func parseTextDigits(text string) (n uint64, ok bool) {
 	return n, len(text) > 0 && len(text) <= 19
 }
 
+// eightDigits joins a word's digits into pairs, the pairs into fours, and those into one number.
+func eightDigits(word uint64) uint64 {
+	word = word & 0x0f0f0f0f0f0f0f0f * (10<<8 + 1) >> 8
+	word = word & 0x00ff00ff00ff00ff * (100<<16 + 1) >> 16
+	return word & 0x0000ffff0000ffff * (10000<<32 + 1) >> 32
+}
+
 func eightBytes(text string, i int) uint64 {
-	return binary.LittleEndian.Uint64(unsafe.Slice(unsafe.StringData(text), len(text))[i:])
+	return binary.LittleEndian.Uint64(unsafe.Slice(unsafe.StringData(text), len(text))[i : i+8])
 }
 
 // nonDigits has its lowest set bit in the first byte that is not a digit.
@@ -56,6 +60,10 @@ func nonDigits(word uint64) uint64 {
 	const ones = 0x0101010101010101
 	return ((word + ones*(0x80-'9'-1)) | (word - ones*'0')) & (ones * 0x80)
 }
+
+// bytesBefore counts the bytes below the first whose high bit is set. The multiplication
+// measures faster than bits.TrailingZeros64.
+func bytesBefore(marks uint64) int { return int(marks & -marks >> 7 * 0x0001020304050607 >> 56 & 7) }
 
 // parseTextDecimal reads a number with an optional sign, point and exponent.
 func parseTextDecimal(text string) (d textDecimal, err error) {
@@ -100,7 +108,7 @@ func parseTextDecimal(text string) (d textDecimal, err error) {
 func skipTextDigits(text string, i int) int {
 	for ; i+8 <= len(text); i += 8 {
 		if others := nonDigits(eightBytes(text, i)); others != 0 {
-			return i + bits.TrailingZeros64(others)/8
+			return i + bytesBefore(others)
 		}
 	}
 	for i < len(text) && text[i]-'0' <= 9 {
@@ -109,12 +117,16 @@ func skipTextDigits(text string, i int) int {
 	return i
 }
 
+func integerLimit(signed bool, bits int) uint64 {
+	if signed {
+		bits--
+	}
+	return math.MaxUint64 >> (64 - bits)
+}
+
 // parseTextInteger returns an integer of the given type, in two's complement.
 func parseTextInteger(text string, signed bool, bits int) (uint64, error) {
-	limit := uint64(math.MaxUint64) >> (64 - bits)
-	if signed {
-		limit >>= 1
-	}
+	limit := integerLimit(signed, bits)
 	if n, ok := parseTextDigits(text); ok && n <= limit {
 		return n, nil
 	}
@@ -143,6 +155,8 @@ func parseTextFloat(text string, bits int) (float64, error) {
 	}
 	x, err := strconv.ParseFloat(text, bits)
 	switch {
+	case math.IsInf(x, 0) && err == nil:
+		return 0, errTextInfinite
 	case math.IsInf(x, 0):
 		return 0, errTextRange
 	case err != nil:
@@ -151,8 +165,8 @@ func parseTextFloat(text string, bits int) (float64, error) {
 	return x, nil
 }
 
-// wholeNumberText spells a whole number in one way, so that 17850.0 and 17850 are the same id.
-func wholeNumberText(number string) string {
+// WholeNumberText spells a whole number in one way, so that 17850.0 and 17850 are the same id.
+func WholeNumberText(number string) string {
 	if end := len(strings.TrimRight(number, "0")) - 1; end > 0 && number[end] == '.' {
 		return number[:end]
 	}

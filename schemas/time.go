@@ -2,6 +2,7 @@ package schemas
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 )
@@ -24,7 +25,9 @@ func ParseTime(text string) (time.Time, error) { return new(TimeParser).Parse(te
 
 // parseTimeText reads the forms that need no format. A time that is not zoned is a clock's reading.
 func parseTimeText(text string) (t time.Time, zoned bool, err error) {
-	if isCalendarTime(text) {
+	if t, zoned, ok := parseFullTime(text); ok {
+		return t, zoned, nil
+	} else if isCalendarTime(text) {
 		return parseCalendarTime(text)
 	}
 	t, err = parseEpochTime(text)
@@ -52,15 +55,69 @@ func parseEpochTime(text string) (time.Time, error) {
 	return time.Time{}, errTimeForm
 }
 
-// epochTime finds the one unit in which a number falls in the years 1974 to 2200.
-func epochTime(whole, billionths uint64) (time.Time, error) {
-	const first, end = 126_230_400, 7_289_654_400
-	for perSecond, nanos := uint64(1), uint64(1e9); nanos > 0; perSecond, nanos = perSecond*1000, nanos/1000 {
-		if first*perSecond <= whole && whole < end*perSecond {
-			return time.Unix(0, int64(whole*nanos+billionths*nanos/1e9)).UTC(), nil
-		}
+// EpochTime reads an integer as [ParseTime] does its digits.
+func EpochTime(n int64) (time.Time, error) {
+	t, err := epochTime(uint64(max(n, 0)), 0)
+	if err != nil {
+		return t, fmt.Errorf("%d: %w", n, err)
 	}
-	return time.Time{}, errTimeEpoch
+	return t, nil
+}
+
+func epochTime(whole, billionths uint64) (time.Time, error) {
+	seconds, nanos := splitEpoch(whole, billionths)
+	if seconds == 0 {
+		return time.Time{}, errTimeEpoch
+	}
+	return time.Unix(int64(seconds), int64(nanos)).UTC(), nil
+}
+
+// splitEpoch finds the one unit in which a number falls in the years 1974 to 2200, or returns zero.
+func splitEpoch(whole, billionths uint64) (seconds, nanos uint64) {
+	const first, end = 126_230_400, 7_289_654_400
+	switch {
+	case whole < end:
+		seconds, nanos = whole, billionths
+	case whole < end*1e3:
+		seconds, nanos = whole/1e3, whole%1e3*1e6+billionths/1e3
+	case whole < end*1e6:
+		seconds, nanos = whole/1e6, whole%1e6*1e3+billionths/1e6
+	case whole < end*1e9:
+		seconds, nanos = whole/1e9, whole%1e9
+	}
+	if seconds < first {
+		return 0, 0
+	}
+	return seconds, nanos
+}
+
+// parseFullTime is a shortcut through parseCalendarTime for times that begin like 2026-01-02 03:04:05.
+func parseFullTime(text string) (_ time.Time, zoned, ok bool) {
+	if len(text) < len(time.DateTime) || text[10] != ' ' && text[10] != 'T' {
+		return time.Time{}, false, false
+	}
+	// Without its marks, each half is eight digits.
+	const dateMarks, clockMarks = '-'<<56 | '-'<<32, ':'<<40 | ':'<<16
+	head, tail := eightBytes(text, 0), eightBytes(text, 11)
+	date := head&0xffffffff | head>>8&0xffff00000000 | eightBytes(text, 2)&0xffff000000000000
+	clock := '0' | '0'<<8 | tail<<16&0xffff0000 | tail<<8&0xffff00000000 | tail&0xffff000000000000
+	if head&0xff0000ff00000000 != dateMarks || tail&0xff0000ff0000 != clockMarks || nonDigits(date)|nonDigits(clock) != 0 {
+		return time.Time{}, false, false
+	}
+	ymd, hms := int(eightDigits(date)), int(eightDigits(clock))
+	month, day, hour, minute, second := ymd/100%100, ymd%100, hms/10000, hms/100%100, hms%100
+	zone, nanos := text[len(time.DateTime):], uint64(0)
+	if end := skipTextDigits(zone, 1); end > 1 && end <= 10 && zone[0] == '.' {
+		nanos, _ = parseTextDigits(zone[1:end])
+		zone, nanos = zone[end:], nanos*powersOfTen[10-end]
+	}
+	t := time.Date(ymd/10000, time.Month(month), day, hour, minute, second, int(nanos), time.UTC)
+	ok = 1 <= month && month <= 12 && 1 <= day && hour < 24 && minute < 60 && second < 60 && (day <= 28 || t.Day() == day)
+	if zone == "" || zone == "Z" {
+		return t, zone != "", ok
+	}
+	offset, known := parseTimeZone(zone)
+	return t.Add(-offset), true, ok && known && strings.IndexByte("z+- ", zone[0]) >= 0
 }
 
 // parseCalendarTime reads a date that begins with its year, then any time of day and zone.

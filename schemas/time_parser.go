@@ -3,6 +3,7 @@ package schemas
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 	_ "time/tzdata" // zones must not depend on the machine
@@ -23,8 +24,13 @@ type TimeParser struct {
 	mismatch error
 }
 
-// lenientFormat lets numbers lack their leading zero and seconds have any fraction, as strptime does.
-var lenientFormat = strings.NewReplacer("%%", "%%", "%d", "%-d", "%m", "%-m", "%I", "%-I", "%S.%f", "%S", "%S,%f", "%S", "%T.%f", "%T")
+var (
+	// Seconds are read with any fraction or none.
+	anyFraction = strings.NewReplacer("%%", "%%", "%S.%f", "%S", "%S,%f", "%S", "%T.%f", "%T")
+	// Numbers may lack their leading zero, unless nothing else parts them.
+	anyWidth      = strings.NewReplacer("%%", "%%", "%d", "%-d", "%m", "%-m", "%I", "%-I")
+	joinedNumbers = regexp.MustCompile(`(%[YymdHIM]){2}`)
+)
 
 // NewTimeParser returns a parser, or the reason why the format cannot be used.
 func NewTimeParser(options ReadOptions) (TimeParser, error) {
@@ -32,7 +38,11 @@ func NewTimeParser(options ReadOptions) (TimeParser, error) {
 	if format == "" {
 		return p, nil
 	}
-	layout, err := strftime.Layout(lenientFormat.Replace(format))
+	lenient := anyFraction.Replace(format)
+	if !joinedNumbers.MatchString(format) {
+		lenient = anyWidth.Replace(lenient)
+	}
+	layout, err := strftime.Layout(lenient)
 	if err == nil {
 		err = checkTimeLayout(layout)
 	}
@@ -40,7 +50,7 @@ func NewTimeParser(options ReadOptions) (TimeParser, error) {
 		return p, fmt.Errorf("--time-format (Options.TimeFormat) %q: %w; write a strftime pattern such as %s", format, err, exampleTimeFormat)
 	}
 	p.layout, p.zoned = strings.ReplaceAll(layout, "-07", "Z07"), strings.Contains(layout, "-07")
-	p.dayFirst = strings.HasPrefix(layout, "2006-2") || strings.HasPrefix(layout, "2006/2")
+	p.dayFirst = strings.HasPrefix(format, "%Y-%d") || strings.HasPrefix(format, "%Y/%d")
 	p.mismatch = fmt.Errorf("not a time in the format %q: correct it, or --time-format (Options.TimeFormat)", format)
 	return p, nil
 }

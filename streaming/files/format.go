@@ -17,23 +17,40 @@ var (
 	byteOrderMark = []byte("\ufeff")
 )
 
-// A format reads the record that begins with line, which is at t's cursor and whose
-// number is the record's Offset. It returns the record's size in bytes, even if it is bad.
-type format[T any] func(t *text, line []byte, into *connector.Record[T]) (size int, err error)
+// A format turns a file's text into records.
+type format[T any] interface {
+	// decode reads the record that begins with line, which is at t's cursor and whose
+	// number is the record's Offset. It returns the record's size in bytes, even if it is bad.
+	decode(t *text, line []byte, into *connector.Record[T]) (size int, err error)
+	// decodeRun is a shortcut for good records of one line each. It fills records from data,
+	// which is whole lines from the given one on, until it meets anything else.
+	decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int)
+}
 
 // newFormat returns the format of a file with the given first lines. It refuses a file
 // that is wholly in the wrong form, and returns nil for one that is blank.
 func newFormat[T any](in input, options Options, sample []byte) (format[T], error) {
-	first, _, _ := bytes.Cut(bytes.TrimSpace(trimLine(sample)), newline)
-	switch {
-	case len(first) == 0 && len(sample) < sampleSize:
-		return nil, nil
-	case bytes.ContainsFunc(first, func(r rune) bool { return r < '\t' }):
-		return nil, errors.New("it is not text in UTF-8: check that the name ends in the right type, and save the file as UTF-8")
+	switch blank, err := checkSample(sample); {
+	case blank || err != nil:
+		return nil, err
 	case in.table:
 		return newTableRecords[T](sample, options.Columns, options.decoding(in.path))
 	}
-	return newJSONLines[T](sample, first, options.decoding(in.path))
+	return newJSONLines[T](sample, firstLine(sample), options.decoding(in.path))
+}
+
+// checkSample reports whether a file with the given first lines is blank, and refuses one that is not text.
+func checkSample(sample []byte) (blank bool, err error) {
+	first := firstLine(sample)
+	if bytes.ContainsFunc(first, func(r rune) bool { return r < '\t' }) {
+		return false, errors.New("it is not text in UTF-8: check that the name ends in the right type, and save the file as UTF-8")
+	}
+	return len(first) == 0 && len(sample) < sampleSize, nil
+}
+
+func firstLine(sample []byte) []byte {
+	first, _, _ := bytes.Cut(bytes.TrimSpace(trimLine(sample)), newline)
+	return first
 }
 
 // trimLine drops a line's end, and the byte-order mark that joining files leaves on any line.
@@ -74,7 +91,7 @@ func newJSONLines[T any](sample, first []byte, options schemas.ReadOptions) (for
 	case bytes.Contains(sample, newline) && !objectStart.Match(sample):
 		return nil, errors.New("it is not JSON Lines, as none of its first lines is an object: check that the name ends in the right type")
 	}
-	return jsonLines[T]{decoder, options.ExtraTimes != nil}.decode, nil
+	return jsonLines[T]{decoder, options.ExtraTimes != nil}, nil
 }
 
 func (j jsonLines[T]) decode(_ *text, line []byte, into *connector.Record[T]) (int, error) {
@@ -87,4 +104,16 @@ func (j jsonLines[T]) decode(_ *text, line []byte, into *connector.Record[T]) (i
 		into.Arrival = arrivalMillis(j.decoder.ExtraTime(0))
 	}
 	return len(line), err
+}
+
+func (j jsonLines[T]) decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
+	for ; count < len(records); count++ {
+		record, length := &records[count], bytes.IndexByte(data[size:], '\n')+1
+		record.Offset, record.Arrival, record.Bad = line+int64(count), 0, nil
+		if _, err := j.decode(nil, data[size:size+length], record); err != nil {
+			break
+		}
+		size += length
+	}
+	return count, size
 }

@@ -85,7 +85,11 @@ func nameTable(sample []byte, columns []string, fits func([]string) error) (*tab
 	// The separator is the one that gives the most rows their width.
 	var best *table
 	most, widest := 0, 0
-	for _, separator := range []byte(separators) {
+	candidates := separators
+	if len(columns) == 1 {
+		candidates = "," // any row has one cell under a separator that it lacks
+	}
+	for _, separator := range []byte(candidates) {
 		r, count, padded := rows{separator: separator}, 0, true
 		for _, cells := range r.all(sample) {
 			if widest = max(widest, len(cells)); len(cells) >= len(columns) && blank(cells[len(columns):]) {

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"maps"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -54,9 +55,10 @@ func partitions(path string) map[string]schemas.Optional[string] {
 	columns := map[string]schemas.Optional[string]{}
 	for dir := range strings.SplitSeq(filepath.ToSlash(filepath.Dir(path)), "/") {
 		if key, value, ok := strings.Cut(dir, "="); ok && key != "" {
-			columns[unescape(key)] = schemas.Optional[string]{}
-			if value != hiveNull && value != "" {
-				columns[unescape(key)] = schemas.Some(unescape(value))
+			key = unescape(key)
+			maps.DeleteFunc(columns, func(outer string, _ schemas.Optional[string]) bool { return schemas.SameName(outer, key) })
+			if columns[key] = schemas.Some(unescape(value)); value == hiveNull || value == "" {
+				columns[key] = schemas.Optional[string]{}
 			}
 		}
 	}

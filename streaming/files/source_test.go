@@ -275,6 +275,7 @@ func BenchmarkSource(b *testing.B) {
 	const count = 100_000
 	for name, form := range map[string][2]string{
 		"events.csv":   {"user_id,item_id,category_id,behavior,price,ts\n", "%d,%d,310,pv,%.2f,%d\n"},
+		"quoted.csv":   {"user_id,item_id,behavior,price,ts,n\n", `"%d","%d","pv","%.2f","2026-01-02 03:04:05","%d"` + "\n"},
 		"events.jsonl": {"", `{"user_id":%d,"item_id":%d,"category_id":310,"behavior":"pv","price":%.2f,"ts":%d}` + "\n"},
 	} {
 		content := bytes.NewBufferString(form[0])
@@ -298,5 +299,22 @@ func BenchmarkSource(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/record")
 		})
+	}
+}
+
+func TestAFileThatIsRewrittenMidwayStopsTheReader(t *testing.T) {
+	for _, content := range []string{"", jsonSales(2, 30_000)} {
+		path := temp(t, "a.jsonl", jsonSales(1, 20_000))
+		reader, err := files.Source[sale](path).Open(t.Context(), nil)
+		require.NoError(t, err)
+		splits, err := reader.Discover(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, splits[0].Next(t.Context(), new(connector.Chunk[sale])))
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
+		for err == nil {
+			err = splits[0].Next(t.Context(), new(connector.Chunk[sale]))
+		}
+		require.ErrorContains(t, err, "changed while it was being read")
+		require.NoError(t, reader.Close())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -16,7 +17,7 @@ const maxChunkBytes = 1 << 20
 // writerBlock divides the size of most write buffers, which end anywhere in a line.
 const writerBlock = 4096
 
-// A split reads one file, and holds a descriptor only during a call of next.
+// A split reads one file. Among many, it holds a descriptor only during a call of next.
 type split[T any] struct {
 	input
 	options     Options
@@ -37,7 +38,9 @@ type split[T any] struct {
 
 func (s *split[T]) open() (err error) {
 	s.close()
-	s.text, err = openText(s.input, max(4096, 32*s.limit))
+	if s.text, err = openText(s.input, max(4096, 32*s.limit)); err == nil {
+		s.text.keepOpen = !s.watched && s.limit == maxChunk // which it is among few files
+	}
 	return err
 }
 
@@ -83,6 +86,9 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 	}
 	stop := s.at.At.End + maxChunkBytes
 	for !s.done && len(chunk.Records) < s.size && s.text.base < stop {
+		if s.readRun(chunk); len(chunk.Records) == s.size {
+			break
+		}
 		last := len(chunk.Records)
 		chunk.Records = append(chunk.Records, connector.Record[T]{})
 		ended, err := s.read(&chunk.Records[last])
@@ -115,6 +121,17 @@ func (s *split[T]) fill(chunk *connector.Chunk[T]) error {
 	return err
 }
 
+// readRun adds the ordinary records that the text already holds, up to the chunk's size.
+func (s *split[T]) readRun(chunk *connector.Chunk[T]) {
+	have, unread := len(chunk.Records), s.text.buffer[s.text.cursor:]
+	records := slices.Grow(chunk.Records, s.size-have)
+	lines := unread[:bytes.LastIndexByte(unread[:min(len(unread), 2*s.text.block)], '\n')+1]
+	count, size := s.format.decodeRun(lines, s.at.Line, records[have:s.size])
+	chunk.Records = records[:have+count]
+	s.text.cursor += size
+	s.at.Line += int64(count)
+}
+
 // withhold decides whether a last record without a newline has to wait for more. JSON
 // that parses is whole, but a row that parses may be cut within its last cell.
 func (s *split[T]) withhold(record *connector.Record[T]) bool {
@@ -137,7 +154,7 @@ func (s *split[T]) read(record *connector.Record[T]) (ended bool, err error) {
 	} else if len(line) == 0 {
 		return false, err
 	}
-	size, err := s.format(t, line, record)
+	size, err := s.format.decode(t, line, record)
 	raw := t.peek(size)
 	ended = raw[size-1] == '\n' && err != errOpenAtEnd
 	switch {

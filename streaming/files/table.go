@@ -71,7 +71,7 @@ func newTableRecords[T any](sample []byte, columns []string, options schemas.Rea
 	for _, cells := range tb.all(sample) {
 		decoder.Observe(cells)
 	}
-	return (&tableRecords[T]{tb, decoder, options.ExtraTimes != nil}).decode, nil
+	return &tableRecords[T]{tb, decoder, options.ExtraTimes != nil}, nil
 }
 
 func (tb *tableRecords[T]) decode(t *text, line []byte, into *connector.Record[T]) (int, error) {
@@ -83,6 +83,24 @@ func (tb *tableRecords[T]) decode(t *text, line []byte, into *connector.Record[T
 		into.Arrival = arrivalMillis(tb.decoder.ExtraTime(0))
 	}
 	return size, err
+}
+
+func (tb *tableRecords[T]) decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
+	if line < tb.firstLine || tb.padded {
+		return 0, 0
+	}
+	for ; count < len(records); count++ {
+		record := &records[count]
+		length := tb.decoder.DecodeLine(data[size:], tb.separator, &record.Value)
+		if length == 0 {
+			break
+		}
+		size += length
+		if record.Offset, record.Arrival, record.Bad = line+int64(count), 0, nil; tb.arrival {
+			record.Arrival = arrivalMillis(tb.decoder.ExtraTime(0))
+		}
+	}
+	return count, size
 }
 
 func (tb *tableRecords[T]) isRecord(cells []string) bool {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
@@ -25,7 +26,7 @@ const (
 	sampleSize  = 64 << 10
 )
 
-var errTooLong = fmt.Errorf("the record is over the limit of %d MiB", maxRecord>>20)
+var errTooLong = fmt.Errorf("the record is over the limit of %d MiB: shorten it, or put a newline after each record", maxRecord>>20)
 
 // A text is the content of a file, decompressed and in UTF-8. Unlike a bufio.Reader,
 // it can look many lines ahead, remembers what came just before, and is small when idle.
@@ -35,6 +36,9 @@ type text struct {
 	zstd    *zstd.Decoder
 	block   int // bytes to read at once
 
+	keepOpen  bool   // between chunks
+	restingAt uint64 // the hash of the stored bytes last read, while it is kept open; or zero
+
 	buffer []byte
 	base   int64 // the position of buffer[0]
 	cursor int
@@ -42,7 +46,7 @@ type text struct {
 }
 
 func openText(in input, block int) (*text, error) {
-	t := &text{file: &handle{path: in.path}, block: block}
+	t := &text{file: newHandle(in, block), block: block}
 	t.content = t.file
 	switch in.compression {
 	case gzipped:
@@ -101,13 +105,28 @@ func (t *text) close() {
 	}
 }
 
-// rest gives up the descriptor, and a buffer that a long record made large.
-func (t *text) rest() error {
+// rest gives up the descriptor unless it is kept open, and a buffer that a long record made large.
+func (t *text) rest() (err error) {
 	if cap(t.buffer) > 4*(t.block+window) {
 		t.compact()
 		t.buffer = slices.Clone(t.buffer)
 	}
-	return t.file.release()
+	if !t.keepOpen || t.file.file == nil {
+		return t.file.release()
+	} else if t.restingAt == 0 {
+		t.restingAt, err = t.file.sumBefore(t.file.offset)
+	}
+	return err
+}
+
+// wake reports whether a file that was kept open still holds what was last read from it.
+func (t *text) wake() bool {
+	sum, err := t.file.sumBefore(t.file.offset)
+	if err == nil && sum != t.restingAt {
+		err = errDisturbed
+	}
+	t.restingAt, t.file.err, t.err = 0, err, err
+	return err == nil
 }
 
 // failure returns the error that stopped reading, unless that was the end of the file.
@@ -130,12 +149,12 @@ func (t *text) compact() {
 
 // fill reads more, which invalidates the slices returned so far, or reports that it cannot.
 func (t *text) fill() bool {
-	if t.err != nil {
+	if t.err != nil || t.restingAt != 0 && !t.wake() {
 		return false
 	}
 	t.compact()
 	have := len(t.buffer)
-	t.buffer = slices.Grow(t.buffer, t.block)
+	t.buffer = slices.Grow(t.buffer, t.block+schemas.LineSlack)
 	var n int
 	n, t.err = t.content.Read(t.buffer[have : have+t.block])
 	t.buffer = t.buffer[:have+n]
