@@ -12,6 +12,9 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/memory"
 )
 
+// arrowTile is how many records stay in the first-level cache while each column is copied into them.
+const arrowTile = 128
+
 // An ArrowDecoder reads Arrow record batches into the struct T, a column at a time, by
 // the rules of docs/input.md. It is not safe for concurrent use.
 type ArrowDecoder[T any] struct {
@@ -22,9 +25,8 @@ type ArrowDecoder[T any] struct {
 	constants []recordConstant
 
 	// These have an entry for each row of the last batch.
-	records []unsafe.Pointer
-	faults  []error
-	extra   [][]time.Time
+	faults []error
+	extra  [][]time.Time
 }
 
 // NewArrowDecoder returns a decoder for a table with the given schema. It refuses what
@@ -65,73 +67,95 @@ func (d *ArrowDecoder[T]) check(f *recordField, column arrow.Field) (err error) 
 	return err
 }
 
-// Columns returns the indexes in the schema of the columns that Decode needs.
+// Columns returns the indexes in the schema of the columns that [DecodeArrow] needs.
 func (d *ArrowDecoder[T]) Columns() []int { return d.needed }
 
-// Decode replaces all of *into(row) for each row of a batch of [ArrowDecoder.Columns], and keeps
-// no reference to the batch. It returns, until the next call, why each row is bad, or nil for a good one.
-// An error means that the batch is damaged.
-func (d *ArrowDecoder[T]) Decode(batch arrow.RecordBatch, into func(row int) *T) (faults []error, err error) {
+// DecodeArrow reads a batch of the decoder's Columns into rows, which must be as many. It zeroes each
+// row and sets the part of it that value points to. It keeps no reference to the batch.
+//
+// It returns, until the next call, why each row is bad, or nil for a good one. An error means that the batch is damaged.
+func DecodeArrow[T, Row any](d *ArrowDecoder[T], batch arrow.RecordBatch, rows []Row, value func(*Row) *T) (faults []error, err error) {
+	if int64(len(rows)) != batch.NumRows() {
+		panic("schemas: DecodeArrow needs one row for each of the batch")
+	} else if len(rows) == 0 {
+		return nil, nil
+	}
+	first := value(&rows[0])
+	records := arrowRecords{unsafe.Pointer(first), unsafe.Sizeof(rows[0]), len(rows)}
+	if offset := uintptr(records.first) - uintptr(unsafe.Pointer(&rows[0])); offset > records.stride || offset+unsafe.Sizeof(*first) > records.stride {
+		panic("schemas: DecodeArrow needs a value that is part of its row")
+	}
+	d.faults = resized(d.faults, len(rows))
+	return d.faults, d.decode(batch, records, func(from, to int) { clear(rows[from:to]) })
+}
+
+// arrowRecords are evenly spaced in memory.
+type arrowRecords struct {
+	first  unsafe.Pointer
+	stride uintptr
+	count  int
+}
+
+func (r arrowRecords) at(row int) unsafe.Pointer { return unsafe.Add(r.first, uintptr(row)*r.stride) }
+
+// readEach keeps the first fault of each row.
+func (r arrowRecords) readEach(read arrowStore, faults []error) {
+	for row := range r.count {
+		if err := read(row, r.at(row)); err != nil && faults[row] == nil {
+			faults[row] = err
+		}
+	}
+}
+
+func (d *ArrowDecoder[T]) decode(batch arrow.RecordBatch, records arrowRecords, zero func(from, to int)) (err error) {
 	defer func() {
-		clear(d.records)
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("a column is damaged (%v): write or copy the file again", cause)
 		}
 	}()
-	rows := int(batch.NumRows())
-	d.records, d.faults = resized(d.records, rows), resized(d.faults, rows)
-	for row := range d.records {
-		var zero T
-		record := into(row)
-		*record, d.records[row] = zero, unsafe.Pointer(record)
-	}
 	fields, err := d.binder.bindAll(d.columns, batch.Column)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	for first := 0; first < records.count; first += arrowTile {
+		tile := arrowRecords{records.at(first), records.stride, min(arrowTile, records.count-first)}
+		zero(first, first+tile.count)
+		for i := range fields {
+			if fields[i].copies() {
+				fields[i].copyRows(tile, first)
+			}
+		}
 	}
 	for i := range fields {
-		if f := &fields[i]; f.extra != nil {
-			d.readExtra(f.recordField, f.read)
-		} else {
-			f.readAll(d.records, d.faults)
+		if f := &fields[i]; !f.copies() {
+			records.readEach(d.keepingExtra(f.recordField, f.read), d.faults)
 		}
 	}
 	for i := range d.constants {
 		c := &d.constants[i]
 		store := func(_ int, record unsafe.Pointer) error { return d.plan.storeConstant(c, record) }
-		if c.extra != nil {
-			d.readExtra(&c.recordField, store)
-			continue
-		}
-		for row, record := range d.records {
-			noteFault(d.faults, row, store(row, record))
-		}
+		records.readEach(d.keepingExtra(&c.recordField, store), d.faults)
 	}
-	return d.faults, nil
+	return nil
 }
 
-// readExtra keeps each row's extra time, which read leaves in the plan.
-func (d *ArrowDecoder[T]) readExtra(f *recordField, read arrowStore) {
+// keepingExtra makes read keep each row's value of an extra time, which it leaves in the plan.
+func (d *ArrowDecoder[T]) keepingExtra(f *recordField, read arrowStore) arrowStore {
 	for i := range d.extra {
 		if f.extra == &d.plan.extra[i] {
-			d.extra[i] = resized(d.extra[i], len(d.records))
-			for row, record := range d.records {
-				noteFault(d.faults, row, read(row, record))
+			d.extra[i] = resized(d.extra[i], len(d.faults))
+			return func(row int, record unsafe.Pointer) error {
+				err := read(row, record)
 				d.extra[i][row] = *f.extra
+				return err
 			}
 		}
 	}
+	return read
 }
 
 // ExtraTime returns a row's time in the column that [ReadOptions.ExtraTimes] names at i.
 func (d *ArrowDecoder[T]) ExtraTime(i, row int) time.Time { return d.extra[i][row] }
-
-// noteFault keeps the first fault of a row.
-func noteFault(faults []error, row int, err error) {
-	if err != nil && faults[row] == nil {
-		faults[row] = err
-	}
-}
 
 // resized returns n zero elements, in the memory of s if they fit.
 func resized[E any](s []E, n int) []E {

@@ -19,6 +19,8 @@ type arrowField struct {
 	*recordField
 	array arrow.Array
 	store arrowStore
+	// copy is a faster way to store many rows. It may be nil.
+	copy arrowCopy
 
 	valid []byte // the array's bitmap, if it has nulls
 	first int    // the bit of its first row
@@ -50,30 +52,6 @@ func (f *arrowField) read(row int, record unsafe.Pointer) error {
 		return f.absent("null")
 	}
 	return nil
-}
-
-// readAll is read for each row, with a tighter loop for the usual field.
-func (f *arrowField) readAll(records []unsafe.Pointer, faults []error) {
-	if f.hops != nil || f.alsoNull != nil {
-		for row, record := range records {
-			noteFault(faults, row, f.read(row, record))
-		}
-		return
-	}
-	valid, first, offset, flag, store := f.valid, f.first, f.offset, f.recordField.valid, f.store
-	for row, record := range records {
-		if valid != nil && bitutil.BitIsNotSet(valid, first+row) {
-			noteFault(faults, row, f.read(row, record))
-			continue
-		}
-		value := unsafe.Add(record, offset)
-		if flag != 0 {
-			*(*bool)(unsafe.Add(value, flag)) = true
-		}
-		if err := store(row, value); err != nil {
-			noteFault(faults, row, f.explain(row, err))
-		}
-	}
 }
 
 func (f *arrowField) explain(row int, cause error) error {
@@ -174,6 +152,9 @@ func (b *arrowBinder) indirect(f *arrowField, values arrow.Array, index func(row
 			}
 			*(*string)(to) = shared[i]
 			return err
+		}
+		if dictionary, ok := f.array.(*array.Dictionary); ok && f.alsoNull == nil {
+			f.copy = copyStrings(dictionary, shared, inner.store)
 		}
 	}
 	return nil

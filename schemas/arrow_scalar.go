@@ -134,6 +134,9 @@ func bindArrowIntegers[V arrow.IntType | arrow.UintType](b *arrowBinder, f *arro
 	switch {
 	case f.kind == recordInt && f.bits == 64:
 		f.store = narrowing[int64](values)
+		if V(0)-1 < 0 {
+			f.copy = copyNumbers[int64](values)
+		}
 	case f.kind == recordInt && f.bits == 32:
 		f.store = narrowing[int32](values)
 	case f.kind == recordUint && f.bits == 64:
@@ -145,11 +148,13 @@ func bindArrowIntegers[V arrow.IntType | arrow.UintType](b *arrowBinder, f *arro
 			*(*float64)(to) = float64(values[row])
 			return nil
 		}
+		f.copy = copyNumbers[float64](values)
 	case f.kind == recordTime && !b.formatted:
 		f.store = func(row int, to unsafe.Pointer) (err error) {
 			*(*time.Time)(to), err = epochTime(uint64(max(values[row], 0)), 0)
 			return err
 		}
+		f.copy = copyEpochs(values)
 	default:
 		b.viaText(f, func(row int) string {
 			if v := values[row]; v < 0 {
@@ -195,6 +200,7 @@ func bindArrowFloats[V float32 | float64](b *arrowBinder, f *arrowField, values 
 			*(*float64)(to) = x
 			return nil
 		}
+		f.copy = copyFinite(values)
 	case f.kind == recordInt && f.bits == 64:
 		f.store = func(row int, to unsafe.Pointer) error {
 			x := float64(values[row])
@@ -245,20 +251,9 @@ func (b *arrowBinder) decimalText(values arrow.Array, row int) string {
 
 // bindArrowTimes binds counts of a unit since 1970. Those that are not zoned are a clock's readings.
 func bindArrowTimes[V ~int32 | ~int64](b *arrowBinder, f *arrowField, values []V, unit time.Duration, zoned bool) {
-	const firstSecond, endSecond = -62_135_596_800, 253_402_300_800
 	read := func(row int, to unsafe.Pointer) error {
-		var seconds, nanos int64
-		switch n := int64(values[row]); unit { // constant divisors are much cheaper
-		case time.Nanosecond:
-			seconds, nanos = n/1e9, n%1e9
-		case time.Microsecond:
-			seconds, nanos = n/1e6, n%1e6*1e3
-		case time.Millisecond:
-			seconds, nanos = n/1e3, n%1e3*1e6
-		default:
-			seconds = n * int64(unit/time.Second)
-		}
-		if seconds < firstSecond || seconds >= endSecond {
+		seconds, nanos := splitUnits(int64(values[row]), unit)
+		if !isCalendarSecond(seconds) {
 			return errArrowTime
 		}
 		*(*time.Time)(to) = time.Unix(seconds, nanos).UTC()
@@ -266,7 +261,7 @@ func bindArrowTimes[V ~int32 | ~int64](b *arrowBinder, f *arrowField, values []V
 	}
 	switch {
 	case f.kind == recordTime && (zoned || !b.local):
-		f.store = read
+		f.store, f.copy = read, copyTimes(values, unit)
 	case f.kind == recordTime:
 		f.store = func(row int, to unsafe.Pointer) error {
 			err := read(row, to)
@@ -288,6 +283,23 @@ func bindArrowTimes[V ~int32 | ~int64](b *arrowBinder, f *arrowField, values []V
 			return err
 		}
 	}
+}
+
+func splitUnits(n int64, unit time.Duration) (seconds, nanos int64) {
+	switch unit { // constant divisors are much cheaper
+	case time.Nanosecond:
+		return n / 1e9, n % 1e9
+	case time.Microsecond:
+		return n / 1e6, n % 1e6 * 1e3
+	case time.Millisecond:
+		return n / 1e3, n % 1e3 * 1e6
+	}
+	return n * int64(unit/time.Second), 0
+}
+
+// isCalendarSecond reports whether an epoch second is in the years 1 to 9999.
+func isCalendarSecond(second int64) bool {
+	return -62_135_596_800 <= second && second < 253_402_300_800
 }
 
 func bindArrowDurations(f *arrowField, a *array.Duration) {

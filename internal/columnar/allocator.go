@@ -24,7 +24,20 @@ type allocator struct{ held atomic.Int64 }
 
 func sizeClass(size int) int { return max(bits.Len(uint(max(size, 1)-1)), smallestClass) }
 
-func (a *allocator) Allocate(size int) (b []byte) {
+func (a *allocator) Allocate(size int) []byte {
+	b := a.dirty(size)
+	clear(b)
+	return b
+}
+
+// A pageAllocator is for Parquet's pages, which are large and written whole, and so need no zeroing.
+type pageAllocator struct{ *allocator }
+
+func (a pageAllocator) Allocate(size int) []byte { return a.dirty(size) }
+
+func (a pageAllocator) Reallocate(size int, b []byte) []byte { return a.resize(size, b) }
+
+func (a *allocator) dirty(size int) (b []byte) {
 	if size > maxBuffer {
 		panic(fmt.Sprintf("a piece of %d bytes is over the limit of %d GiB", size, maxBuffer>>30))
 	}
@@ -32,7 +45,6 @@ func (a *allocator) Allocate(size int) (b []byte) {
 		b = make([]byte, size)
 	} else if first, ok := spare[class].Get().(*byte); ok {
 		b = unsafe.Slice(first, 1<<class)[:size]
-		clear(b)
 	} else {
 		b = make([]byte, size, 1<<class)
 	}
@@ -41,11 +53,16 @@ func (a *allocator) Allocate(size int) (b []byte) {
 }
 
 func (a *allocator) Reallocate(size int, b []byte) []byte {
+	resized := a.resize(size, b)
+	clear(resized[min(len(b), size):])
+	return resized
+}
+
+func (a *allocator) resize(size int, b []byte) []byte {
 	if size <= cap(b) {
-		clear(b[min(len(b), size):size])
 		return b[:size]
 	}
-	grown := a.Allocate(size)
+	grown := a.dirty(size)
 	copy(grown, b)
 	a.Free(b)
 	return grown

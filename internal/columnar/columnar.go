@@ -73,7 +73,7 @@ func Open(ctx context.Context, path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path, stored: stored{Object: object, block: 64 << 10}}
+	f := &File{path: path, stored: stored{Object: object, block: 32 << 10}}
 	if objects.IsRemote(path) {
 		f.stored.block = 2 << 20
 	}

@@ -31,7 +31,7 @@ type parquetFormat struct {
 }
 
 func openParquet(s *stored, memory *allocator) (format, *arrow.Schema, error) {
-	properties := parquet.NewReaderProperties(memory)
+	properties := parquet.NewReaderProperties(pageAllocator{memory})
 	properties.BufferedStreamEnabled, properties.BufferSize = true, s.block // a page at a time, not a row group
 	properties.MaxCompressedPageSize, properties.MaxUncompressedPageSize = maxBuffer, maxBuffer
 	opened, err := file.NewParquetReader(s.reader(), file.WithReadProps(properties))

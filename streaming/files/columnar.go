@@ -94,7 +94,7 @@ func (s *columnarSplit[T]) close() {
 }
 
 func (s *columnarSplit[T]) next(ctx context.Context, chunk *connector.Chunk[T]) error {
-	if chunk.End, chunk.CaughtUp = s.at.position(), false; s.at.Seal == s.at.Head {
+	if s.at.Seal == s.at.Head {
 		return io.EOF
 	}
 	if s.size == 0 {
@@ -124,7 +124,7 @@ func (s *columnarSplit[T]) next(ctx context.Context, chunk *connector.Chunk[T]) 
 		reading.Close()
 		return err
 	}
-	chunk.End = s.at.position()
+	chunk.End, chunk.CaughtUp = s.at.position(), false
 	return nil
 }
 
@@ -148,13 +148,13 @@ func (s *columnarSplit[T]) fill(reading *columnarReading[T], chunk *connector.Ch
 	}
 	rows := int(batch.NumRows())
 	records := slices.Grow(chunk.Records, rows)[:rows]
-	faults, err := reading.decoder.Decode(batch, func(row int) *T { return &records[row].Value })
+	faults, err := schemas.DecodeArrow(reading.decoder, batch, records, func(r *connector.Record[T]) *T { return &r.Value })
 	if err != nil {
 		return connector.Permanent(fmt.Errorf("%s: from row %d: %w", s.path, s.at.offset, err))
 	}
 	for row := range records {
 		record := &records[row]
-		record.Offset, record.Arrival, record.Bad = s.at.offset+int64(row), 0, nil
+		record.Offset = s.at.offset + int64(row)
 		if faults[row] != nil {
 			*record = connector.Record[T]{Offset: record.Offset, Bad: &connector.BadRecord{Raw: describeRow(batch, row), Err: faults[row]}}
 		} else if s.options.Arrival != "" {
