@@ -19,12 +19,12 @@ var (
 
 // A format turns a file's text into records.
 type format[T any] interface {
-	// decode reads the record that begins with line, which is at t's cursor and whose
+	// Decode reads the record that begins with line, which is at t's cursor and whose
 	// number is the record's Offset. It returns the record's size in bytes, even if it is bad.
-	decode(t *text, line []byte, into *connector.Record[T]) (size int, err error)
-	// decodeRun is a shortcut for good records of one line each. It fills records from data,
+	Decode(t *text, line []byte, into *connector.Record[T]) (size int, err error)
+	// DecodeRun is a shortcut for good records of one line each. It fills records from data,
 	// which is whole lines from the given one on, until it meets anything else.
-	decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int)
+	DecodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int)
 }
 
 // newFormat returns the format of a file with the given first lines. It refuses a file
@@ -94,7 +94,7 @@ func newJSONLines[T any](sample, first []byte, options schemas.ReadOptions) (for
 	return jsonLines[T]{decoder, options.ExtraTimes != nil}, nil
 }
 
-func (j jsonLines[T]) decode(_ *text, line []byte, into *connector.Record[T]) (int, error) {
+func (j jsonLines[T]) Decode(_ *text, line []byte, into *connector.Record[T]) (int, error) {
 	data := bytes.TrimSpace(trimLine(line))
 	if len(data) == 0 {
 		return len(line), errNoRecord
@@ -106,11 +106,11 @@ func (j jsonLines[T]) decode(_ *text, line []byte, into *connector.Record[T]) (i
 	return len(line), err
 }
 
-func (j jsonLines[T]) decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
+func (j jsonLines[T]) DecodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
 	for ; count < len(records); count++ {
 		record, length := &records[count], bytes.IndexByte(data[size:], '\n')+1
 		record.Offset, record.Arrival, record.Bad = line+int64(count), 0, nil
-		if _, err := j.decode(nil, data[size:size+length], record); err != nil {
+		if _, err := j.Decode(nil, data[size:size+length], record); err != nil {
 			break
 		}
 		size += length

@@ -126,7 +126,7 @@ func (s *split[T]) readRun(chunk *connector.Chunk[T]) {
 	have, unread := len(chunk.Records), s.text.buffer[s.text.cursor:]
 	records := slices.Grow(chunk.Records, s.size-have)
 	lines := unread[:bytes.LastIndexByte(unread[:min(len(unread), 2*s.text.block)], '\n')+1]
-	count, size := s.format.decodeRun(lines, s.at.Line, records[have:s.size])
+	count, size := s.format.DecodeRun(lines, s.at.Line, records[have:s.size])
 	chunk.Records = records[:have+count]
 	s.text.cursor += size
 	s.at.Line += int64(count)
@@ -154,7 +154,7 @@ func (s *split[T]) read(record *connector.Record[T]) (ended bool, err error) {
 	} else if len(line) == 0 {
 		return false, err
 	}
-	size, err := s.format.decode(t, line, record)
+	size, err := s.format.Decode(t, line, record)
 	raw := t.peek(size)
 	ended = raw[size-1] == '\n' && err != errOpenAtEnd
 	switch {

@@ -74,7 +74,7 @@ func newTableRecords[T any](sample []byte, columns []string, options schemas.Rea
 	return &tableRecords[T]{tb, decoder, options.ExtraTimes != nil}, nil
 }
 
-func (tb *tableRecords[T]) decode(t *text, line []byte, into *connector.Record[T]) (int, error) {
+func (tb *tableRecords[T]) Decode(t *text, line []byte, into *connector.Record[T]) (int, error) {
 	cells, size, err := tb.row(t, line, into.Offset, tb.isRecord)
 	if err == nil {
 		err = tb.decoder.Decode(cells, &into.Value)
@@ -85,7 +85,7 @@ func (tb *tableRecords[T]) decode(t *text, line []byte, into *connector.Record[T
 	return size, err
 }
 
-func (tb *tableRecords[T]) decodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
+func (tb *tableRecords[T]) DecodeRun(data []byte, line int64, records []connector.Record[T]) (count, size int) {
 	if line < tb.firstLine || tb.padded {
 		return 0, 0
 	}

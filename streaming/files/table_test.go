@@ -100,12 +100,12 @@ func TestShortcutReadsRowsAsTheLongWayDoes(t *testing.T) {
 		for number := int64(1); text.cursor < len(data); number++ {
 			line, _ := text.line(0)
 			long := connector.Record[everyKind]{Offset: number}
-			size, err := f.decode(text, line, &long)
+			size, err := f.Decode(text, line, &long)
 			if err == nil {
 				good++
 			}
 			short := []connector.Record[everyKind]{{Value: everyKind{Text: "old"}, Arrival: 1, Bad: new(connector.BadRecord)}}
-			if count, length := f.decodeRun(data[text.cursor:], number, short); count == 1 {
+			if count, length := f.DecodeRun(data[text.cursor:], number, short); count == 1 {
 				taken++
 				require.NoError(t, err, "seed %d: %q in %q", seed, line, names)
 				require.Equal(t, size, length, "seed %d: %q in %q", seed, line, names)
