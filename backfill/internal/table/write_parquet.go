@@ -3,12 +3,15 @@ package table
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"sync"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/flight"
+	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
@@ -31,7 +34,8 @@ type parquetFile struct {
 	size       int64
 }
 
-func startParquet(to io.Writer, schema *arrow.Schema) (format, error) {
+func startParquet(to io.Writer, given *arrow.Schema) (format, error) {
+	schema := replaceInSchema(given, parquetType)
 	for _, field := range schema.Fields() {
 		if _, err := pqarrow.ToParquet(arrow.NewSchema([]arrow.Field{field}, nil), nil, pqarrow.DefaultWriterProps()); err != nil {
 			return nil, fmt.Errorf("column %q is of type %s, which Parquet cannot hold: write an .arrow file, or convert the column", field.Name, field.Type)
@@ -45,8 +49,39 @@ func startParquet(to io.Writer, schema *arrow.Schema) (format, error) {
 	if _, p.footer, err = p.file(new(bytes.Buffer)); err != nil {
 		return nil, err
 	}
+	p.describe(given)
 	_, err = io.WriteString(to, parquetMagic)
 	return p, err
+}
+
+// describe lets Arrow's readers tell durations from the integers that they are stored as.
+func (p *parquetFile) describe(given *arrow.Schema) {
+	durations := false
+	schema := replaceInSchema(given, func(typ arrow.DataType) arrow.DataType {
+		if typ.ID() != arrow.DURATION {
+			return parquetType(typ)
+		}
+		durations = true
+		return typ
+	})
+	for _, entry := range p.footer.FileMetaData.KeyValueMetadata {
+		if durations && entry.Key == "ARROW:schema" {
+			entry.Value = new(base64.StdEncoding.EncodeToString(flight.SerializeSchema(schema, memory.DefaultAllocator)))
+		}
+	}
+}
+
+// parquetType returns the nearest type that the library writes.
+func parquetType(typ arrow.DataType) arrow.DataType {
+	switch typ.ID() {
+	case arrow.STRING_VIEW:
+		return arrow.BinaryTypes.String
+	case arrow.BINARY_VIEW:
+		return arrow.BinaryTypes.Binary
+	case arrow.DURATION:
+		return arrow.PrimitiveTypes.Int64
+	}
+	return typ
 }
 
 // parquetProperties packs 64-bit integers as differences. For counts, ids and times that
@@ -92,6 +127,11 @@ func (p *parquetFile) file(buffer *bytes.Buffer, batches ...arrow.RecordBatch) (
 }
 
 func (p *parquetFile) encode(batch arrow.RecordBatch) (func() error, error) {
+	batch, err := convertBatch(batch, p.schema)
+	if err != nil {
+		return nil, err
+	}
+	defer batch.Release()
 	buffer := buffers.Get().(*bytes.Buffer)
 	buffer.Reset()
 	groups, footer, err := p.file(buffer, batch)

@@ -45,6 +45,10 @@ func plainValues(column arrow.Array) (appender, form) {
 		return func(dst []byte, row int) []byte { return appendFloat(dst, float64(c.Value(row)), 32) }, floatForm
 	case *array.Float16:
 		return func(dst []byte, row int) []byte { return appendFloat(dst, float64(c.Value(row).Float32()), 32) }, floatForm
+	case *array.Decimal32:
+		return decimals(c, func(row int) *big.Int { return big.NewInt(int64(c.Value(row))) }), literalForm
+	case *array.Decimal64:
+		return decimals(c, func(row int) *big.Int { return big.NewInt(int64(c.Value(row))) }), literalForm
 	case *array.Decimal128:
 		return decimals(c, func(row int) *big.Int { return c.Value(row).BigInt() }), literalForm
 	case *array.Decimal256:

@@ -143,15 +143,29 @@ func (w *Writer) Write(batch arrow.RecordBatch) error {
 	w.turn, w.pending = next, append(w.pending, outcome)
 	go func() {
 		defer batch.Release()
-		write, err := w.format.encode(batch)
+		var write func() error
+		err := recovered(func() (err error) {
+			write, err = w.format.encode(batch)
+			return err
+		})
 		intact := <-turn
 		if intact && err == nil {
-			err = write()
+			err = recovered(write)
 		}
 		next <- intact && err == nil
 		outcome <- err
 	}()
 	return nil
+}
+
+// recovered runs a step in which Arrow may panic at a rare type of column.
+func recovered(step func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a column cannot be written (%v): give those of unusual types a plain one", cause)
+		}
+	}()
+	return step()
 }
 
 // wait returns once no more than limit batches are under way.
