@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"sync"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -16,6 +18,7 @@ import (
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/metadata"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/klauspost/compress/s2"
 
 	sink "github.com/featurepipe/featurepipe/streaming/files/parquet"
 )
@@ -24,12 +27,23 @@ const parquetMagic = "PAR1"
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
+// quickSnappy writes ordinary Snappy, a little larger than the library's and in less time.
+type quickSnappy struct{ compress.Codec }
+
+func (quickSnappy) EncodeLevel(dst, src []byte, _ int) []byte { return s2.EncodeSnappy(dst, src) }
+
+func init() {
+	if snappy, err := compress.GetCodec(compress.Codecs.Snappy); err == nil {
+		compress.RegisterCodec(compress.Codecs.Snappy, quickSnappy{snappy})
+	}
+}
+
 // A parquetFile has a row group for each batch. The library encodes a file on one
 // goroutine, so each batch becomes a file in memory, and their row groups are joined.
 type parquetFile struct {
 	to         io.Writer
 	schema     *arrow.Schema
-	properties *parquet.WriterProperties
+	properties []parquet.WriterProperty
 	footer     *metadata.FileMetaData
 	size       int64
 }
@@ -46,7 +60,7 @@ func startParquet(to io.Writer, given *arrow.Schema) (format, error) {
 		return nil, err
 	}
 	p := &parquetFile{to: to, schema: schema, properties: properties, size: int64(len(parquetMagic))}
-	if _, p.footer, err = p.file(new(bytes.Buffer)); err != nil {
+	if _, p.footer, err = p.file(new(bytes.Buffer), nil); err != nil {
 		return nil, err
 	}
 	p.describe(given)
@@ -84,34 +98,60 @@ func parquetType(typ arrow.DataType) arrow.DataType {
 	return typ
 }
 
-// parquetProperties packs 64-bit integers as differences. For counts, ids and times that
-// is about as small as a dictionary with Snappy, at a third of the cost.
-func parquetProperties(schema *arrow.Schema) (*parquet.WriterProperties, error) {
+// parquetProperties leaves 64-bit numbers without a dictionary, which costs more time than all else.
+func parquetProperties(schema *arrow.Schema) ([]parquet.WriterProperty, error) {
 	stored, err := pqarrow.ToParquet(schema, nil, pqarrow.DefaultWriterProps())
 	if err != nil {
 		return nil, err
 	}
-	properties := append(sink.Properties(stored), parquet.WithBatchSize(16<<10))
+	// The library allocates its buffers anew for each column, so small pages make less garbage.
+	properties := append(sink.Properties(stored), parquet.WithBatchSize(4<<10), parquet.WithDataPageSize(64<<10))
 	for i := range stored.NumColumns() {
-		switch column := stored.Column(i); column.PhysicalType() {
-		case parquet.Types.Int64:
-			properties = append(properties, parquet.WithDictionaryFor(column.Path(), false),
-				parquet.WithEncodingFor(column.Path(), parquet.Encodings.DeltaBinaryPacked),
-				parquet.WithCompressionFor(column.Path(), compress.Codecs.Uncompressed))
-		case parquet.Types.Double:
-			properties = append(properties, parquet.WithDictionaryFor(column.Path(), false))
+		if c := stored.Column(i); c.PhysicalType() == parquet.Types.Int64 || c.PhysicalType() == parquet.Types.Double {
+			properties = append(properties, parquet.WithDictionaryFor(c.Path(), false))
 		}
 	}
-	return parquet.NewWriterProperties(properties...), nil
+	return properties, nil
 }
 
-// file writes a whole file to an empty buffer, and returns its row groups and its footer.
-func (p *parquetFile) file(buffer *bytes.Buffer, batches ...arrow.RecordBatch) ([]byte, *metadata.FileMetaData, error) {
-	w, err := pqarrow.NewFileWriter(p.schema, buffer, p.properties, pqarrow.NewArrowWriterProperties(pqarrow.WithStoreSchema()))
+// maxSpread keeps differences within 28 bits, beyond which fastparquet misreads them without an error.
+const maxSpread = 1 << 27
+
+// integerProperties packs counts and times as differences, which is as small as a dictionary
+// with Snappy at a third of the cost. Scattered ids gain too little from either, and stay plain.
+func integerProperties(batch arrow.RecordBatch) (properties []parquet.WriterProperty) {
+	for i, column := range batch.Columns() {
+		if id := column.DataType().ID(); id != arrow.INT64 && id != arrow.UINT64 && id != arrow.TIMESTAMP {
+			continue
+		}
+		name, values := batch.ColumnName(i), arrow.GetValues[int64](column.Data(), 1)
+		properties = append(properties, parquet.WithCompressionFor(name, compress.Codecs.Uncompressed))
+		low, high := int64(math.MaxInt64), int64(math.MinInt64)
+		for _, n := range values {
+			low, high = min(low, n), max(high, n)
+		}
+		spread := uint64(high - low)
+		if stamp, ok := column.DataType().(*arrow.TimestampType); ok && stamp.Unit == arrow.Second {
+			spread = min(spread, maxSpread) * 1000 // stored as milliseconds
+		}
+		if spread < maxSpread {
+			properties = append(properties, parquet.WithEncodingFor(name, parquet.Encodings.DeltaBinaryPacked))
+		}
+	}
+	return properties
+}
+
+// file writes a whole file, of one batch or none, to an empty buffer, and returns its row groups and its footer.
+func (p *parquetFile) file(buffer *bytes.Buffer, batch arrow.RecordBatch) ([]byte, *metadata.FileMetaData, error) {
+	properties := p.properties
+	if batch != nil {
+		properties = slices.Concat(properties, integerProperties(batch))
+	}
+	w, err := pqarrow.NewFileWriter(p.schema, buffer, parquet.NewWriterProperties(properties...), pqarrow.NewArrowWriterProperties(pqarrow.WithStoreSchema()))
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, batch := range batches {
+	if batch != nil {
 		if err := w.Write(batch); err != nil {
 			return nil, nil, err
 		}

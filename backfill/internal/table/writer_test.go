@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,6 +17,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/file"
 	"github.com/stretchr/testify/require"
 
 	"github.com/featurepipe/featurepipe/internal/columnar"
@@ -134,6 +137,19 @@ func TestTypedOutputKeepsTypesAndMetadata(t *testing.T) {
 		require.Equal(t, io.EOF, err)
 		file.Close()
 	}
+}
+
+func TestOnlyCloseIntegersAreStoredAsDifferences(t *testing.T) {
+	path := write(t, filepath.Join(t.TempDir(), "out.parquet"),
+		batchOf(t, "n", int64s, "[0, 134217727, 0]"), batchOf(t, "n", int64s, "[0, 134217728, 0]"))
+	reader, err := file.OpenParquetFile(path, false)
+	require.NoError(t, err)
+	for group, want := range []bool{true, false} {
+		column, err := reader.MetaData().RowGroup(group).ColumnChunk(0)
+		require.NoError(t, err)
+		require.Equal(t, want, slices.Contains(column.Encodings(), parquet.Encodings.DeltaBinaryPacked))
+	}
+	require.NoError(t, reader.Close())
 }
 
 func TestEveryFormatKeepsOrder(t *testing.T) {
