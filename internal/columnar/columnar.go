@@ -29,10 +29,10 @@ const (
 // ErrUnreadable marks a fault in a file's content, which trying again cannot cure.
 var ErrUnreadable = errors.New("unreadable file")
 
-var extensions = []string{".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc"}
+var suffixes = []string{".parquet", ".pq", ".arrow", ".arrows", ".feather", ".ipc"}
 
 // Named reports whether path is named like a Parquet or Arrow file.
-func Named(path string) bool { return slices.Contains(extensions, strings.ToLower(filepath.Ext(path))) }
+func Named(path string) bool { return slices.Contains(suffixes, strings.ToLower(filepath.Ext(path))) }
 
 // A File is an open Parquet or Arrow file. It is not safe for concurrent use.
 // All its errors name its path.

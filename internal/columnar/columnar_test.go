@@ -2,6 +2,7 @@ package columnar_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/extensions"
 	"github.com/apache/arrow-go/v18/arrow/ipc"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 	"github.com/apache/arrow-go/v18/parquet"
@@ -27,6 +29,7 @@ var schema = arrow.NewSchema([]arrow.Field{
 	{Name: "id", Type: arrow.PrimitiveTypes.Int64},
 	{Name: "tags", Type: arrow.ListOf(arrow.PrimitiveTypes.Int32)},
 	{Name: "kind", Type: arrow.BinaryTypes.String, Nullable: true},
+	{Name: "nothing", Type: arrow.Null, Nullable: true},
 }, nil)
 
 func batchOf(from, to int) arrow.RecordBatch {
@@ -37,6 +40,7 @@ func batchOf(from, to int) arrow.RecordBatch {
 		tags.Append(true)
 		tags.ValueBuilder().(*array.Int32Builder).AppendValues([]int32{int32(id), 1, 2}[:id%4], nil)
 		b.Field(2).(*array.StringBuilder).AppendValues([]string{fmt.Sprint("k", id%5)}, []bool{id%7 > 0})
+		b.Field(3).AppendNull()
 	}
 	return b.NewRecordBatch()
 }
@@ -167,6 +171,54 @@ func TestDamageToParquetNeverLosesRowsSilently(t *testing.T) {
 			require.EqualValues(t, 200, rows, "byte %d", at)
 		}
 	}
+}
+
+func TestDamagedCountInASchemaIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	for _, format := range []string{"file", "stream"} {
+		whole := encode(t, format)
+		for at := 3; at < len(whole); at += 4 { // the high byte of every count
+			damaged := bytes.Clone(whole)
+			damaged[at] = 0x7f
+			if err := read(t, save(t, dir, damaged), columnar.Selection{}, func(arrow.RecordBatch) {}); err != nil {
+				require.ErrorIs(t, err, columnar.ErrUnreadable, "%s, byte %d", format, at)
+			}
+		}
+	}
+}
+
+func TestJSONInParquetIsText(t *testing.T) {
+	typ, err := extensions.NewJSONType(arrow.BinaryTypes.String)
+	require.NoError(t, err)
+	want, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(`["[1]", null]`))
+	require.NoError(t, err)
+	var out bytes.Buffer
+	table := array.NewTableFromSlice(arrow.NewSchema([]arrow.Field{{Name: "j", Type: typ, Nullable: true}}, nil), [][]arrow.Array{{want}})
+	require.NoError(t, pqarrow.WriteTable(table, &out, 10, nil, pqarrow.DefaultWriterProps()))
+	var equal bool
+	require.NoError(t, read(t, save(t, t.TempDir(), out.Bytes()), columnar.Selection{}, func(b arrow.RecordBatch) { equal = array.Equal(want, b.Column(0)) }))
+	require.True(t, equal)
+}
+
+func TestDurationsInParquet(t *testing.T) {
+	of := func(typ arrow.DataType) arrow.RecordBatch {
+		fields := []arrow.Field{{Name: "a", Type: typ, Nullable: true}, {Name: "b", Type: arrow.ListOf(typ), Nullable: true}}
+		batch, _, err := array.RecordFromJSON(memory.DefaultAllocator, arrow.NewSchema(fields, nil), strings.NewReader(`[{"a":5,"b":[6,null]},{}]`))
+		require.NoError(t, err)
+		return batch
+	}
+	// As pyarrow does, store integers, and name their type in the metadata.
+	stored, want := of(arrow.PrimitiveTypes.Int64), of(arrow.FixedWidthTypes.Duration_ms)
+	var out, message bytes.Buffer
+	require.NoError(t, ipc.NewWriter(&message, ipc.WithSchema(want.Schema())).Close())
+	writer, err := pqarrow.NewFileWriter(stored.Schema(), &out, nil, pqarrow.DefaultWriterProps())
+	require.NoError(t, err)
+	require.NoError(t, writer.Write(stored))
+	require.NoError(t, writer.AppendKeyValueMetadata("ARROW:schema", base64.StdEncoding.EncodeToString(message.Bytes())))
+	require.NoError(t, writer.Close())
+	var got []string
+	require.NoError(t, read(t, save(t, t.TempDir(), out.Bytes()), columnar.Selection{}, func(b arrow.RecordBatch) { got = lines(b, 0, 1) }))
+	require.Equal(t, lines(want, 0, 1), got)
 }
 
 func TestReplacedFileIsNotCalledDamaged(t *testing.T) {

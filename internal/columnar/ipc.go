@@ -23,7 +23,15 @@ type ipcFormat struct {
 	stream bool
 }
 
-func openIPC(f ipcFormat) (format, *arrow.Schema, error) {
+func openIPC(f ipcFormat) (_ format, _ *arrow.Schema, err error) {
+	if f.stream {
+		err = verifyMessage(f.stored)
+	} else {
+		err = verifyFooter(f.stored)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
 	b, err := f.open()
 	if err != nil {
 		return nil, nil, err
@@ -91,7 +99,9 @@ func (b *ipcBatches) next() (arrow.RecordBatch, error) {
 	columns := make([]arrow.Array, len(b.columns))
 	for i, column := range b.columns {
 		columns[i] = whole.Column(column)
-		if err := array.ValidateFull(columns[i]); err != nil {
+		if holds(columns[i].DataType(), arrow.NULL) {
+			continue // Arrow's check wants a buffer that its reader does not give that type
+		} else if err := array.ValidateFull(columns[i]); err != nil {
 			return nil, err
 		}
 	}

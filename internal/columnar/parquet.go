@@ -1,9 +1,13 @@
 package columnar
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -49,12 +53,15 @@ func openParquet(s *stored, memory *allocator) (format, *arrow.Schema, error) {
 	opened.MetaData().NumRows = rows
 	memory.held.Add(footerGrowth * int64(opened.MetaData().Size()))
 
-	reader, err := pqarrow.NewFileReader(opened, pqarrow.ArrowReadProperties{}, memory)
-	if err != nil {
-		return nil, nil, err
+	if encoded := opened.MetaData().KeyValueMetadata().FindValue("ARROW:schema"); encoded != nil {
+		message, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(*encoded, "="))
+		if err = cmp.Or(err, verifyMessage(bytes.NewReader(message))); err != nil {
+			return nil, nil, err
+		}
 	}
-	described, err := reader.Schema()
-	return parquetFormat{opened, memory, s.block}, described, err
+	p := parquetFormat{opened, memory, s.block}
+	_, described, err := p.arrowReader(pqarrow.ArrowReadProperties{})
+	return p, described, err
 }
 
 func (p parquetFormat) column(leaf int) *schema.Column { return p.file.MetaData().Schema.Column(leaf) }
@@ -70,15 +77,16 @@ func (p parquetFormat) read(s Selection) (_ batches, first int64, err error) {
 		}
 	}
 	b := &parquetBatches{parquetFormat: p, selection: s, leaves: map[int]bool{}}
-	if b.reader, err = pqarrow.NewFileReader(p.file, properties, p.memory); err != nil {
+	var all *arrow.Schema
+	if b.reader, all, err = p.arrowReader(properties); err != nil {
 		return nil, 0, err
 	}
 	fields := make([]arrow.Field, len(s.Columns))
 	for i, column := range s.Columns {
-		fields[i] = *b.reader.Manifest.Fields[column].Field
-		b.addLeaves(b.reader.Manifest.Fields[column])
+		fields[i] = all.Field(column)
+		eachLeaf(b.reader.Manifest.Fields[column], func(leaf pqarrow.SchemaField) { b.leaves[leaf.ColIndex] = true })
 	}
-	b.schema = arrow.NewSchema(fields, b.reader.Manifest.SchemaMeta)
+	b.schema = arrow.NewSchema(fields, new(all.Metadata()))
 	for _, group := range p.file.MetaData().RowGroups {
 		if first+group.NumRows > s.From {
 			break
@@ -118,15 +126,6 @@ type parquetBatches struct {
 	buffered   int64 // bytes that its columns hold outside the allocator
 }
 
-func (b *parquetBatches) addLeaves(field pqarrow.SchemaField) {
-	if len(field.Children) == 0 {
-		b.leaves[field.ColIndex] = true
-	}
-	for _, child := range field.Children {
-		b.addLeaves(child)
-	}
-}
-
 func (b *parquetBatches) next() (arrow.RecordBatch, error) {
 	for b.left <= 0 {
 		if err := b.nextGroup(); err != nil {
@@ -137,7 +136,9 @@ func (b *parquetBatches) next() (arrow.RecordBatch, error) {
 	arrays := make([]arrow.Array, len(b.columns))
 	for i, column := range b.columns {
 		err := recovered(func() (err error) {
-			arrays[i], err = b.readColumn(column, rows)
+			if arrays[i], err = b.readColumn(column, rows); err == nil {
+				arrays[i] = retyped(arrays[i], b.schema.Field(i).Type)
+			}
 			return err
 		})
 		if err != nil {

@@ -60,7 +60,7 @@ func permanentIfFaulty(err error) error {
 	return err
 }
 
-func (s *columnarSplit[T]) resume(past *history) error {
+func (s *columnarSplit[T]) Resume(past *history) error {
 	reading, head, err := s.open()
 	if err != nil {
 		return err
@@ -83,11 +83,11 @@ func (s *columnarSplit[T]) resume(past *history) error {
 	return nil
 }
 
-func (s *columnarSplit[T]) discovered() connector.Split[T] {
+func (s *columnarSplit[T]) Split() connector.Split[T] {
 	return connector.Split[T]{Name: s.path, Start: s.at.position(), Backlog: math.MaxInt64, Next: s.next}
 }
 
-func (s *columnarSplit[T]) close() {
+func (s *columnarSplit[T]) Close() {
 	if reading := s.shelf.take(s); reading != nil {
 		reading.Close()
 	}

@@ -86,22 +86,24 @@ func newSplit[T any](in input, options Options, turns chan struct{}, files int) 
 
 // A sourceFile is a file of any format.
 type sourceFile[T any] interface {
-	// resume checks the file and finds where earlier runs left off. It leaves nothing open.
-	resume(past *history) error
-	discovered() connector.Split[T]
-	close()
+	// Resume checks the file and finds where earlier runs left off. It leaves nothing open.
+	Resume(past *history) error
+	Split() connector.Split[T]
+	Close()
 }
 
 type textSplit[T any] struct{ *split[T] }
 
-func (s textSplit[T]) resume(past *history) error {
-	if err := s.split.resume(past); err != nil {
+func (s textSplit[T]) Resume(past *history) error {
+	if err := s.resume(past); err != nil {
 		return fmt.Errorf("%s: %w", s.path, err)
 	}
 	return nil
 }
 
-func (s textSplit[T]) discovered() connector.Split[T] {
+func (s textSplit[T]) Close() { s.close() }
+
+func (s textSplit[T]) Split() connector.Split[T] {
 	return connector.Split[T]{Name: s.path, Start: s.at.position(), Backlog: math.MaxInt64, Next: s.next}
 }
 
@@ -125,7 +127,7 @@ func (r *reader[T]) resume(ctx context.Context, past *history, firstRun bool) er
 				}
 				faults[i] = err
 			}()
-			return r.files[i].resume(past)
+			return r.files[i].Resume(past)
 		})
 	}
 	_ = group.Wait() // faults has them in order
@@ -138,7 +140,7 @@ func (r *reader[T]) Discover(context.Context) ([]connector.Split[T], error) {
 	}
 	splits := make([]connector.Split[T], len(r.files))
 	for i, file := range r.files {
-		splits[i] = file.discovered()
+		splits[i] = file.Split()
 	}
 	return splits, nil
 }
@@ -147,7 +149,7 @@ func (*reader[T]) Commit(context.Context, map[string]connector.Position) error {
 
 func (r *reader[T]) Close() error {
 	for _, file := range r.files {
-		file.close()
+		file.Close()
 	}
 	return nil
 }
