@@ -50,10 +50,11 @@ func (c *column) serve(need string) {
 
 // admit makes the column's type hold that of a file too.
 func (c *column) admit(typ arrow.DataType, path string) error {
-	common := commonType(cmp.Or(c.typ, arrow.DataType(arrow.Null)), typ)
-	if common == nil {
+	common := commonType(cmp.Or[arrow.DataType](c.typ, arrow.Null), typ)
+	switch common {
+	case nil:
 		return fmt.Errorf("column %q is %s in %s and %s in %s: give it one type", c.name, c.typ, c.typePath, typ, path)
-	} else if common == typ {
+	case typ:
 		c.typePath = path
 	}
 	c.typ = common

@@ -40,7 +40,7 @@ func batchOf(t testing.TB, columns ...any) arrow.RecordBatch {
 	var arrays []arrow.Array
 	for i := 0; i < len(columns); i += 3 {
 		typ := columns[i+1].(arrow.DataType)
-		values, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(columns[i+2].(string)), array.WithUseNumber())
+		values, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(columns[i+2].(string)))
 		require.NoError(t, err)
 		fields, arrays = append(fields, arrow.Field{Name: columns[i].(string), Type: typ, Nullable: true}), append(arrays, values)
 	}
