@@ -2,7 +2,6 @@ package schemas
 
 import (
 	"math"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -104,7 +103,11 @@ func bounds[V arrow.IntType | arrow.UintType](values []V) (least, greatest V) {
 	if len(values) == 0 {
 		return 0, 0
 	}
-	return slices.Min(values), slices.Max(values)
+	least, greatest = values[0], values[0]
+	for _, v := range values {
+		least, greatest = min(least, v), max(greatest, v)
+	}
+	return least, greatest
 }
 
 func copyUnits[V arrow.IntType | arrow.UintType](values []V, unit time.Duration) arrowCopy {

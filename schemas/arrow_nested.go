@@ -26,9 +26,10 @@ func (b *arrowBinder) composite(f *arrowField) error {
 	}
 	switch a := f.array.(type) {
 	case *array.Map:
-		if kind == reflect.Map {
+		switch kind {
+		case reflect.Map:
 			return b.mapOfEntries(f, a)
-		} else if kind == reflect.Slice {
+		case reflect.Slice:
 			return b.list(f, a)
 		}
 	case array.ListLike:

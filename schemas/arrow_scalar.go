@@ -306,13 +306,13 @@ func bindArrowDurations(f *arrowField, a *array.Duration) {
 	if f.typ != reflect.TypeFor[time.Duration]() {
 		return
 	}
-	unit := a.DataType().(*arrow.DurationType).Unit.Multiplier()
+	unit := int64(a.DataType().(*arrow.DurationType).Unit.Multiplier())
 	f.store = func(row int, to unsafe.Pointer) error {
-		n := time.Duration(a.Value(row))
+		n := int64(a.Value(row))
 		if n*unit/unit != n {
 			return errTextRange
 		}
-		*(*time.Duration)(to) = n * unit
+		*(*time.Duration)(to) = time.Duration(n * unit)
 		return nil
 	}
 }

@@ -25,7 +25,7 @@ var (
 
 func arrowColumn(t *testing.T, typ arrow.DataType, values string) arrow.Array {
 	t.Helper()
-	column, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader("["+values+"]"), array.WithUseNumber())
+	column, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader("["+values+"]"))
 	require.NoError(t, err)
 	return column
 }
