@@ -92,6 +92,8 @@ func (c flinkCase) replay(t *testing.T, variant string) {
 	for i, s := range c.Input {
 		if s.Type == "event" {
 			in.Send(s)
+		} else if c.Config.Gap > 0 && s.TS < math.MaxInt64 { // Our sessions wait for a record at their very end.
+			in.Watermark(time.UnixMilli(s.TS + 1))
 		} else {
 			in.Watermark(time.UnixMilli(s.TS))
 		}

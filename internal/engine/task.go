@@ -56,6 +56,7 @@ type Task struct {
 	// and sent, which outputs carry, follows that as far as the holds allow.
 	fired, sent int64
 	holds       []*int64
+	lingers     bool
 	watchers    []func(watermark int64)
 
 	stage     *Stage
@@ -85,7 +86,6 @@ type Task struct {
 	replayers   map[any]func([]byte)
 	bodies      map[any]*[]byte // the current record of each stream, encoded
 	keyWatchers []func()
-	lingers     int64
 
 	checkpoint int64 // the one that will cover the current record
 	stopped    bool  // past a barrier after which nothing may be processed

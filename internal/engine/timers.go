@@ -78,11 +78,22 @@ func (t *Task) fireTimers(domain Domain, sets []timerSet, upTo int64) {
 
 // advance raises the watermark, and fires timers before it lets the outputs know.
 func (t *Task) advance(watermark int64) {
-	if watermark > t.Progress.Watermark {
+	if watermark = t.lingered(watermark); watermark > t.Progress.Watermark {
 		t.fire(watermark)
 		t.fired = watermark
 		t.Forward()
 	}
+}
+
+// Linger keeps the task's watermark a millisecond behind that of its inputs, for an
+// operator to which a record matters that comes just after a timer's time.
+func (t *Task) Linger() { t.lingers = true }
+
+func (t *Task) lingered(watermark int64) int64 {
+	if t.lingers && watermark != MinTime && watermark != MaxTime {
+		return watermark - 1
+	}
+	return watermark
 }
 
 func (t *Task) fire(watermark int64) {

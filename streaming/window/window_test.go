@@ -125,7 +125,7 @@ func TestWindowsEqualModel(t *testing.T) {
 					now += []int64{0, 1, 2, r.Int64N(30)}[r.IntN(4)]
 					c := click{r.Int64N(3), now - r.Int64N(1+r.Int64N(80)), r.Int64N(1000)}
 					m.add(c)
-					m.advance(c.At - disorder - 1)
+					m.advance(c.At - disorder - 1 - min(m.gap, 1)) // A session waits for a record at its very end.
 					clicks = append(clicks, c)
 				}
 				in.Send(clicks...)
