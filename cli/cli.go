@@ -32,11 +32,12 @@ func ServeMain() { os.Exit(runServe(untilSignal(), os.Args, os.Stdout, os.Stderr
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer, jobs ...Job) (status int) {
 	var grammar struct {
 		commonFlags
-		Demo  demoCommand  `cmd:"" help:"Watch features change under generated traffic."`
-		Init  initCommand  `cmd:"" help:"Start a project of your own."`
-		Run   runCommand   `cmd:"" help:"Compute a job's features from Kafka or files."`
-		Get   getCommand   `cmd:"" help:"Print the features of some keys."`
-		Serve serveCommand `cmd:"" help:"Serve features over gRPC, apart from the job."`
+		Demo     demoCommand     `cmd:"" help:"Watch features change under generated traffic."`
+		Init     initCommand     `cmd:"" help:"Start a project of your own."`
+		Run      runCommand      `cmd:"" help:"Compute a job's features from Kafka or files."`
+		Backfill backfillCommand `cmd:"" help:"Write a training set: features as they were at past times."`
+		Get      getCommand      `cmd:"" help:"Print the features of some keys."`
+		Serve    serveCommand    `cmd:"" help:"Serve features over gRPC, apart from the job."`
 	}
 	a := &app{program: args[0], jobs: jobs, stdout: stdout, stderr: stderr}
 	return a.execute(ctx, &grammar, &grammar.commonFlags, args[1:],
@@ -62,6 +63,15 @@ type app struct {
 	jobs           []Job
 	stdout, stderr io.Writer
 	log            *slog.Logger
+	level          slog.Level
+}
+
+// logAbove is the log without what is routine, unless that was asked for with debug.
+func (a *app) logAbove(level slog.Level) *slog.Logger {
+	if a.level < slog.LevelInfo {
+		return a.log
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: max(level, a.level)}))
 }
 
 func (a *app) name() string { return filepath.Base(a.program) }
@@ -85,6 +95,7 @@ func (a *app) execute(ctx context.Context, grammar any, common *commonFlags, arg
 		err = usageError{err}
 	default:
 		a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: common.LogLevel}))
+		a.level = common.LogLevel
 		err = parsed.Run(a)
 	}
 	if err == nil {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/term"
 
 	"github.com/featurepipe/featurepipe/features"
 	"github.com/featurepipe/featurepipe/serving"
@@ -110,8 +109,7 @@ Try, in another terminal:
 // watch prints the shown keys every second: in place on a terminal, or else one
 // table after another.
 func (d display) watch(ctx context.Context, out io.Writer, store features.Store) error {
-	file, isFile := out.(*os.File)
-	redraw := isFile && term.IsTerminal(int(file.Fd()))
+	redraw := isTerminal(out)
 	rewind := ""
 	for pause := frameInterval / 4; ; pause = frameInterval {
 		select {

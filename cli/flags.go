@@ -11,6 +11,8 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
+
+	"github.com/featurepipe/featurepipe/schemas"
 )
 
 func variableOf(flag string) string {
@@ -68,6 +70,14 @@ func (d *duration) UnmarshalText(text []byte) error {
 	}
 	*d = duration(parsed)
 	return nil
+}
+
+// instant is the flag of a time.
+type instant struct{ time.Time }
+
+func (i *instant) UnmarshalText(text []byte) (err error) {
+	i.Time, err = schemas.ParseTime(string(text))
+	return err
 }
 
 // count is a flag above zero.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/featurepipe/featurepipe/features"
-	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/serving"
 )
 
@@ -24,7 +23,7 @@ type getCommand struct {
 
 	View     string   `required:"" placeholder:"NAME" help:"The view to read."`
 	Features []string `placeholder:"NAME" help:"Print only these features."`
-	At       string   `placeholder:"TIME" help:"Read as of this time, in RFC 3339 or since the epoch. Default: now."`
+	At       instant  `placeholder:"TIME" help:"Read as of this time, in RFC 3339 or since the epoch. Default: now."`
 	Status   bool     `help:"Add each value's status, under \"_status\"."`
 	Timeout  duration `default:"10s" help:"How long to wait for a store that is unavailable."`
 	Token    string   `placeholder:"TOKEN" help:"The bearer token of --server. Better set as FEATUREPIPE_TOKEN."`
@@ -44,12 +43,6 @@ Examples:
 }
 
 func (c *getCommand) Run(ctx context.Context, a *app) (err error) {
-	var at time.Time
-	if c.At != "" {
-		if at, err = schemas.ParseTime(c.At); err != nil {
-			return usagef("--at: %w", err)
-		}
-	}
 	store, err := patiently(ctx, c.Timeout, func(ctx context.Context) (closingStore, error) { return c.connect(ctx, a) })
 	if err != nil {
 		return err
@@ -73,7 +66,7 @@ func (c *getCommand) Run(ctx context.Context, a *app) (err error) {
 	for keys := range slices.Chunk(query.Keys, serving.MaxKeys) {
 		query.Keys = keys
 		results, err := patiently(ctx, c.Timeout, func(ctx context.Context) ([]features.Result, error) {
-			return store.Lookup(ctx, features.Request{At: at, Queries: []features.Query{query}})
+			return store.Lookup(ctx, features.Request{At: c.At.Time, Queries: []features.Query{query}})
 		})
 		if err != nil {
 			return err

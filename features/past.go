@@ -1,6 +1,7 @@
 package features
 
 import (
+	"encoding/binary"
 	"slices"
 	"strings"
 
@@ -23,16 +24,10 @@ func Describe(job *streaming.Job) (views []ViewInfo, err error) {
 	return views, nil
 }
 
-// A rewinding is what a backfill wants of a view.
-type rewinding struct {
-	features []string
-	setup    func(*engine.Task, history.Past)
-}
-
 // Rewind implements [history.Views].
 func (s *service) Rewind(name string, features []string, setup func(*engine.Task, history.Past)) *engine.Stage {
 	v := s.views[slices.IndexFunc(s.views, func(v *view) bool { return v.name == name })]
-	v.rewinding = &rewinding{features, setup}
+	v.rewind(features, setup)
 	return v.stage
 }
 
@@ -51,44 +46,100 @@ func (p *past) Append(values []byte, at int64) []byte {
 	return values
 }
 
-// recaller is [counter] for a view that is rewound. It counts only the chosen features.
-func recaller[T any](t *engine.Task, v *view, inputs []*input[T]) func(T) error {
-	type filter struct {
-		accepts   func(T) bool
-		timelines []timeline[T]
-	}
-	var filters []filter
-	l, p := v.live.layout, &past{windows: make([]func([]byte, int64) []byte, len(v.rewinding.features))}
+// A recall is the chosen features of a view that is rewound, by their filters. It packs
+// an event as the place of each filter that accepts it, and the values of its features.
+type recall[T any] struct {
+	layout  *layout
+	chosen  []string
+	filters []recallFilter[T]
+	whole   bool // some feature needs the event itself
+}
+
+type recallFilter[T any] struct {
+	accepts func(T) bool
+	names   []string
+	feeds   []feed[T]
+	packers []func([]byte, T) []byte
+}
+
+func newRecall[T any](v *view, inputs []*input[T], chosen []string) *recall[T] {
+	r := &recall[T]{chosen: chosen}
+	r.layout, _ = v.newLayout() // Describe has found no mistake in it.
 	for _, in := range inputs {
-		f, timelines := filter{accepts: in.accepts}, map[*series]timeline[T]{}
-		for i, name := range v.rewinding.features {
-			c := l.Columns[l.column(name)]
-			s := l.Series[c.Series]
-			if code, ok := in.features[s.Feature]; ok {
-				if timelines[s] == nil {
-					timelines[s] = code.newTimeline(s)
-					f.timelines = append(f.timelines, timelines[s])
-					t.OnKey(timelines[s].reset)
+		f := recallFilter[T]{accepts: in.accepts}
+		for _, column := range chosen {
+			name := r.layout.Series[r.layout.Columns[r.layout.column(column)].Series].Feature
+			if feature, ok := in.features[name]; ok && !slices.Contains(f.names, name) {
+				f.names, f.feeds, r.whole = append(f.names, name), append(f.feeds, feature.feed), r.whole || feature.feed.whole
+				if feature.feed.pack != nil {
+					f.packers = append(f.packers, feature.feed.pack)
 				}
-				p.windows[i] = timelines[s].window(c.Window)
 			}
 		}
-		if f.timelines != nil {
-			filters = append(filters, f)
+		if f.names != nil {
+			r.filters = append(r.filters, f)
 		}
 	}
-	v.rewinding.setup(t, p)
-	return func(event T) error {
-		for _, f := range filters {
-			if f.accepts == nil || f.accepts(event) {
-				for _, timeline := range f.timelines {
-					timeline.add(event, t.Meta.Time)
+	return r
+}
+
+func (r *recall[T]) pack(dst []byte, event T) []byte {
+	for i := range r.filters {
+		if f := &r.filters[i]; f.accepts == nil || f.accepts(event) {
+			dst = binary.LittleEndian.AppendUint16(dst, uint16(i))
+			for _, pack := range f.packers {
+				dst = pack(dst, event)
+			}
+		}
+	}
+	return dst
+}
+
+// unpacker returns what counts a packed event in one task.
+func (r *recall[T]) unpacker(t *engine.Task, event *T, setup func(*engine.Task, history.Past)) func([]byte) error {
+	p := &past{windows: make([]func([]byte, int64) []byte, len(r.chosen))}
+	readers := make([][]reader, len(r.filters))
+	for i, f := range r.filters {
+		for j, name := range f.names {
+			var columns []pastColumn
+			for place, chosen := range r.chosen {
+				c := r.layout.Columns[r.layout.column(chosen)]
+				if s := r.layout.Series[c.Series]; s.Feature == name {
+					columns = append(columns, pastColumn{s, c.Window, &p.windows[place]})
 				}
+			}
+			readers[i] = append(readers[i], f.feeds[j].open(t, event, columns))
+		}
+	}
+	setup(t, p)
+	return func(packed []byte) error {
+		for len(packed) > 0 {
+			filter := binary.LittleEndian.Uint16(packed)
+			packed = packed[2:]
+			for _, read := range readers[filter] {
+				packed = read(packed, t.Meta.Time)
 			}
 		}
 		if p.watch != nil {
 			p.watch()
 		}
 		return nil
+	}
+}
+
+// rewind returns what builds the view's tasks. Events are packed before they are
+// sorted, unless some feature needs them whole.
+func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt func(*engine.Task, func(T) error) func(In) error, setup func(*engine.Task, history.Past)) func(*engine.Task) {
+	if pack, ok := any(r.pack).(func([]byte, In) []byte); ok && !r.whole {
+		edge.Pack = pack
+		return func(t *engine.Task) { edge.Unpack(t, r.unpacker(t, nil, setup)) }
+	}
+	return func(t *engine.Task) {
+		current, packed := new(T), make([]byte, 0, 256)
+		count := r.unpacker(t, current, setup)
+		edge.Handle(t, adapt(t, func(event T) error {
+			*current, packed = event, r.pack(packed[:0], event)
+			return count(packed)
+		}))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/internal/history"
 	"github.com/featurepipe/featurepipe/schemas"
 )
 
@@ -23,13 +24,13 @@ type service struct {
 
 // A view is the definition behind a [View].
 type view struct {
-	service   *service
-	name      string
-	key       schemas.KeyParts
-	features  []*Feature
-	stage     *engine.Stage
-	rewinding *rewinding // in a backfill
-	live      *liveView  // of the attempt that is starting or running
+	service  *service
+	name     string
+	key      schemas.KeyParts
+	features []*Feature
+	stage    *engine.Stage
+	rewind   func(features []string, setup func(*engine.Task, history.Past))
+	live     *liveView // of the attempt that is starting or running
 }
 
 type liveView struct {

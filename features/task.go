@@ -119,8 +119,8 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	for _, in := range inputs {
 		f := filter{accepts: in.accepts}
 		for i, s := range v.layout.Series {
-			if code, ok := in.features[s.Feature]; ok {
-				f.updaters = append(f.updaters, code.updater(v, s, v.codec.offsets[i]))
+			if feature, ok := in.features[s.Feature]; ok {
+				f.updaters = append(f.updaters, feature.code.updater(v, s, v.codec.offsets[i]))
 			}
 		}
 		if f.updaters != nil {

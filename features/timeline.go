@@ -10,14 +10,7 @@ import (
 
 // A timeline is one series of one key while its history is replayed. Unlike a row, it
 // is asked again and again, so it keeps its tiles decoded and its windows half merged.
-type timeline[T any] interface {
-	add(event T, at int64)
-	// window returns what appends the value of a window that ends at a time.
-	window(length int64) func(values []byte, at int64) []byte
-	reset()
-}
-
-type typedTimeline[T, Acc, Out any] struct {
+type timeline[T, Acc, Out any] struct {
 	agg.Aggregate[T, Acc, Out]
 	*series
 	tiles    []pastTile[Acc] // in order
@@ -40,11 +33,7 @@ type pastWindow[Acc any] struct {
 	back        Acc
 }
 
-func (a *typedAggregator[T, Acc, Out]) newTimeline(s *series) timeline[T] {
-	return &typedTimeline[T, Acc, Out]{Aggregate: a.Aggregate, series: s}
-}
-
-func (l *typedTimeline[T, Acc, Out]) reset() {
+func (l *timeline[T, Acc, Out]) reset() {
 	if len(l.tiles) > 0 {
 		l.tiles, l.from, l.to = l.tiles[:0], 0, 0
 		l.changed(0)
@@ -52,7 +41,7 @@ func (l *typedTimeline[T, Acc, Out]) reset() {
 }
 
 // changed makes the windows forget what they have merged of the tiles from a place on.
-func (l *typedTimeline[T, Acc, Out]) changed(place int) {
+func (l *timeline[T, Acc, Out]) changed(place int) {
 	for _, w := range l.windows {
 		if w.first = min(w.first, place); place < w.middle {
 			w.middle, w.end = 0, 0
@@ -62,20 +51,12 @@ func (l *typedTimeline[T, Acc, Out]) changed(place int) {
 	}
 }
 
-func (l *typedTimeline[T, Acc, Out]) add(event T, at int64) {
-	place := len(l.tiles) - 1
-	if at < l.from || at >= l.to {
-		place = l.place(at)
-	}
-	l.Add(&l.tiles[place].acc, event, at)
-}
-
-func (l *typedTimeline[T, Acc, Out]) find(index int64) (place int, found bool) {
+func (l *timeline[T, Acc, Out]) find(index int64) (place int, found bool) {
 	return slices.BinarySearchFunc(l.tiles, index, func(t pastTile[Acc], index int64) int { return cmp.Compare(t.index, index) })
 }
 
 // place finds or adds the tile of a time.
-func (l *typedTimeline[T, Acc, Out]) place(at int64) int {
+func (l *timeline[T, Acc, Out]) place(at int64) int {
 	index := l.tile(at)
 	if len(l.tiles) > 0 && index <= l.tiles[len(l.tiles)-1].index { // It arrived late.
 		place, found := l.find(index)
@@ -98,7 +79,8 @@ func (l *typedTimeline[T, Acc, Out]) place(at int64) int {
 	return len(l.tiles) - 1
 }
 
-func (l *typedTimeline[T, Acc, Out]) window(length int64) func([]byte, int64) []byte {
+// window returns what appends the value of a window that ends at a time.
+func (l *timeline[T, Acc, Out]) window(length int64) func([]byte, int64) []byte {
 	w, total, out, appendValue := new(pastWindow[Acc]), new(Acc), new(Out), history.Appender[Out]()
 	l.windows = append(l.windows, w)
 	return func(values []byte, at int64) []byte {
@@ -114,7 +96,7 @@ func (l *typedTimeline[T, Acc, Out]) window(length int64) func([]byte, int64) []
 }
 
 // mergeFrom merges the tiles from an index on.
-func (l *typedTimeline[T, Acc, Out]) mergeFrom(index int64, w *pastWindow[Acc], total *Acc) {
+func (l *timeline[T, Acc, Out]) mergeFrom(index int64, w *pastWindow[Acc], total *Acc) {
 	tiles := l.tiles
 	for w.first > 0 && tiles[w.first-1].index >= index {
 		w.first--

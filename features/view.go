@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/internal/history"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/agg"
 )
@@ -30,17 +31,21 @@ type View[T any] struct {
 // An input is a filter, and the features that count what it lets through.
 type input[T any] struct {
 	accepts  func(T) bool // nil for all events
-	features map[string]eventCode[T]
+	features map[string]declared[T]
+}
+
+type declared[T any] struct {
+	code eventCode[T]
+	feed feed[T]
 }
 
 // eventCode is the side of an [aggregator] that knows the type of its events.
 type eventCode[T any] interface {
 	updater(v *viewTask, s *series, offset uintptr) updater[T]
-	newTimeline(*series) timeline[T]
 }
 
 func newInput[T any](accepts func(T) bool) *input[T] {
-	return &input[T]{accepts, map[string]eventCode[T]{}}
+	return &input[T]{accepts, map[string]declared[T]{}}
 }
 
 // NewView adds a view to the stream's job. Its entity is the stream's key.
@@ -66,9 +71,10 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 		}
 	}
 	var edge *engine.Edge[In]
+	var rewound func(*engine.Task)
 	v.view.stage = keyed.NewStage(stageID(name), func(t *engine.Task) error {
-		if v.view.rewinding != nil {
-			edge.Handle(t, adapt(t, recaller(t, v.view, *v.inputs)))
+		if rewound != nil {
+			rewound(t)
 			return nil
 		}
 		task, err := v.view.newTask(t)
@@ -86,6 +92,9 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 	})
 	edge = keyed.Connect(v.view.stage)
 	edge.AsKnown = true
+	v.view.rewind = func(features []string, setup func(*engine.Task, history.Past)) {
+		rewound = rewind(newRecall(v.view, *v.inputs, features), edge, adapt, setup)
+	}
 	return v
 }
 
@@ -150,37 +159,47 @@ func Aggregate[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate
 	}
 	f.code = code
 	v.view.features = append(v.view.features, f)
-	v.input.features[name] = code
+	v.input.features[name] = declared[T]{code, wholeFeed(aggregate)}
+	return f
+}
+
+// ofValue is [Aggregate] for one that needs only some value of each event, and comes
+// also in a form that takes that value. A backfill then sorts no more than that.
+func ofValue[T, V, Acc, Out any](v *View[T], name string, value func(T) V, whole agg.Aggregate[T, Acc, Out], part agg.Aggregate[V, Acc, Out]) *Feature {
+	f := Aggregate(v, name, whole)
+	v.input.features[name] = declared[T]{v.input.features[name].code, valueFeed(value, part)}
 	return f
 }
 
 // Count declares the number of events.
-func Count[T any](v *View[T], name string) *Feature { return Aggregate(v, name, agg.Count[T]()) }
+func Count[T any](v *View[T], name string) *Feature {
+	return ofValue(v, name, nil, agg.Count[T](), agg.Count[struct{}]())
+}
 
 // Sum declares a total, which is 0 with no events. Here and below, NaN is ignored.
 func Sum[T any, N agg.Summable](v *View[T], name string, value func(T) N) *Feature {
-	return Aggregate(v, name, agg.Sum(value))
+	return ofValue(v, name, value, agg.Sum(value), agg.Sum(identity[N]))
 }
 
 // Mean declares an average, which is null with no events, as are those below.
 func Mean[T any, N agg.Number](v *View[T], name string, value func(T) N) *Feature {
-	return Aggregate(v, name, agg.Mean(value))
+	return ofValue(v, name, value, agg.Mean(value), agg.Mean(identity[N]))
 }
 
 // Min declares the least value.
 func Min[T any, V cmp.Ordered](v *View[T], name string, value func(T) V) *Feature {
-	return Aggregate(v, name, agg.Min(value))
+	return ofValue(v, name, value, agg.Min(value), agg.Min(identity[V]))
 }
 
 // Max declares the greatest value.
 func Max[T any, V cmp.Ordered](v *View[T], name string, value func(T) V) *Feature {
-	return Aggregate(v, name, agg.Max(value))
+	return ofValue(v, name, value, agg.Max(value), agg.Max(identity[V]))
 }
 
 // Last declares the value of the newest event. Among events of the same time the
 // greater value is the later; agg.LastBy breaks such ties by a sequence number.
 func Last[T any, V agg.Scalar](v *View[T], name string, value func(T) V) *Feature {
-	return Aggregate(v, name, agg.Last(value))
+	return ofValue(v, name, value, agg.Last(value), agg.Last(identity[V]))
 }
 
 // LastN declares the values of the n newest events, newest first.
@@ -188,5 +207,5 @@ func LastN[T any, V agg.Scalar](v *View[T], name string, n int, value func(T) V)
 	if n < 1 {
 		v.view.service.job.Mistake("feature %q of view %q must keep at least 1 value, not %d", name, v.view.name, n)
 	}
-	return Aggregate(v, name, agg.LastN(max(n, 1), value))
+	return ofValue(v, name, value, agg.LastN(max(n, 1), value), agg.LastN(max(n, 1), identity[V]))
 }

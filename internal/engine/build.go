@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/featurepipe/featurepipe/state"
 )
 
 // build makes the tasks of every stage, and links them.
@@ -23,7 +25,7 @@ func (r *Run) build() error {
 				linked: map[any]any{}, handlers: map[any]func(*batch){}, wake: make(chan struct{}, 1),
 			}
 			if t.loop = t.receive; r.Batch {
-				t.spilled, t.replayers, t.bodies = r.pool.NewFile(), map[any]func([]byte){}, map[any]*[]byte{}
+				t.spilled, t.replayers, t.bodies = r.Pool.NewFile(len(r.Job.stages)*state.Groups), map[any]func([]byte){}, map[any]*[]byte{}
 			}
 			if stage.options.Keyed {
 				t.Store = r.db.NewStore(r.ctx, index, count, stage.options.Key.Types(), t.Fail)

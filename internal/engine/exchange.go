@@ -10,13 +10,14 @@ import (
 
 // A batch is a run of records from one task to another, and what follows them.
 type batch struct {
-	link   *link
-	values interface{ reclaim() } // *values[T]
-	heads  []head
-	hashes []uint64
-	keys   []byte
-	room   int // records that may still be added
-	weight int // of the memory that the values point to, estimated
+	link     *link
+	values   interface{ reclaim() } // *values[T]
+	heads    []head
+	hashes   []uint64
+	keys     []byte
+	shuffled []byte // replaces those in batch mode
+	room     int    // records that may still be added
+	weight   int    // of the memory that the values point to, estimated
 
 	progress Progress
 	barrier  barrier
@@ -35,6 +36,7 @@ func (b *batch) reclaim() {
 	reclaim(&b.heads)
 	reclaim(&b.hashes)
 	reclaim(&b.keys)
+	reclaim(&b.shuffled)
 	b.weight = 0
 }
 
@@ -54,11 +56,12 @@ type link struct {
 	sender, receiver *Task
 	passive, asks    bool
 	spare            chan *batch
-	pile             *pile // in batch mode
+	place            int // among the receiver's inputs
 
 	// The receiver's side.
 	_        pad
 	handle   func(*batch)
+	pile     *pile // in batch mode
 	pace     pace
 	progress Progress
 	aligned  bool     // has delivered the current barrier
@@ -154,6 +157,9 @@ type Edge[T any] struct {
 	// Where records have known arrivals, one that goes AsKnown is replayed only once it
 	// had arrived. See [Config.ByArrival].
 	AsKnown bool
+	// Pack, in batch mode, appends only what the receiver needs of a record, which
+	// loses its position. See [Edge.Unpack].
+	Pack func(dst []byte, value T) []byte
 
 	// codec stores records in batch mode. In a stream, it only weighs them.
 	codec *schemas.Codec[T]
@@ -182,7 +188,7 @@ func Connect[T any](from Stream[T], to *Stage, router Router[T]) *Edge[T] {
 func (e *Edge[T]) link(t, receiver *Task) *output {
 	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
 	l := &link{
-		edge: e, sender: t, receiver: receiver, passive: e.Passive, asks: e.Asks, spare: make(chan *batch, batchesPerLink),
+		edge: e, sender: t, receiver: receiver, passive: e.Passive, asks: e.Asks, place: len(receiver.inputs), spare: make(chan *batch, batchesPerLink),
 		pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
 	}
 	for range batchesPerLink {
@@ -236,7 +242,7 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 // Handle gives the edge's records, in one receiving task, to the current operator.
 func (e *Edge[T]) Handle(t *Task, process func(T) error) {
 	if t.Run.Batch {
-		t.replayers[e] = e.replayer(t, process)
+		e.Unpack(t, e.decoding(process))
 		return
 	}
 	operator := t.operator

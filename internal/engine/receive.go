@@ -105,6 +105,9 @@ func (t *Task) process(b *batch) {
 	if len(b.heads) > 0 {
 		l.progress.Idle = false
 		l.handle(b)
+	} else if len(b.shuffled) > 0 {
+		t.pulled += pull(b.shuffled)
+		t.Fail(l.pile.add(b.shuffled))
 	}
 	if l.progress = b.progress; t.spilled == nil {
 		t.combineInputs()
@@ -117,7 +120,7 @@ func (t *Task) process(b *batch) {
 
 // raise takes a new watermark of one input.
 func (t *Task) raise(l *link, watermark int64) {
-	heldBack := l.progress.Watermark <= t.Progress.Watermark
+	heldBack := t.lingered(l.progress.Watermark) <= t.Progress.Watermark
 	l.progress.Watermark = watermark
 	if len(t.inputs) == 1 {
 		t.advance(watermark)

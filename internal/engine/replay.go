@@ -25,12 +25,8 @@ type replay struct {
 // OnKey runs fn in batch mode, whenever the task turns to another key.
 func (t *Task) OnKey(fn func()) { t.keyWatchers = append(t.keyWatchers, fn) }
 
-// Linger delays the watermark of batch mode by a millisecond, for an operator to which
-// a record matters that comes just after a timer's time.
-func (t *Task) Linger() { t.lingers = 1 }
-
 func (t *Task) replay() {
-	r := &replay{Task: t, from: t.Progress.Watermark, to: t.inputWatermark()}
+	r := &replay{Task: t, from: t.Progress.Watermark, to: t.lingered(t.inputWatermark())}
 	var broadcasts, unkeyed []*spill.Log
 	for _, in := range t.inputs {
 		if r.piles = append(r.piles, in.pile); in.passive {
@@ -74,18 +70,19 @@ func (r *replay) count() (records int64) {
 // its key's turn comes. Until then, the timers that are due are all of the current key.
 func (r *replay) pileTimers() *pile {
 	p, sets := newPile(r.Task), r.timers[EventTime]
-	var body, name []byte
+	p.packed = true
+	var record, name []byte
 	for i, set := range sets {
 		for popped := 1; r.err == nil; popped++ {
 			at, key, ok := set.Pop(r.to)
 			if !ok {
 				break
 			}
-			body = binary.AppendUvarint(binary.AppendUvarint(r.appendPosition(body[:0]), uint64(i)), uint64(at))
 			// An operator may have added to the key.
 			_, size := r.stage.options.Key.Decode(key.Encoding())
-			body = append(body, key.Bytes...)
-			if r.Fail(p.add(key.Bytes[:1+size], MinTime, 0, body)); popped%1024 == 0 {
+			record = beginShuffled(record[:0], MinTime, key.Bytes[:1+size], len(r.inputs))
+			record = append(binary.AppendUvarint(binary.AppendUvarint(record, uint64(i)), uint64(at)), key.Bytes...)
+			if r.Fail(p.add(spill.Frame(record, 0))); popped%1024 == 0 {
 				r.Store.Settle()
 			}
 		}
@@ -115,19 +112,25 @@ func (r *replay) sort(questions, others []*spill.Log) {
 // tie puts questions first, and then keeps to the order of inputs, and of a source's
 // splits, which were read side by side.
 func (r *replay) tie(a, b shuffled) int {
-	linkA, splitA := a.origin()
-	linkB, splitB := b.origin()
-	switch {
-	case int(max(linkA, linkB)) == len(r.inputs): // a timer
+	linkA, a := a.link()
+	linkB, b := b.link()
+	if int(max(linkA, linkB)) == len(r.inputs) { // a timer
 		return 0
-	case linkA == linkB && r.inputs[linkA].sender.control != nil:
-		return cmp.Compare(splitA, splitB)
-	case r.inputs[linkA].asks == r.inputs[linkB].asks:
-		return cmp.Compare(linkA, linkB)
-	case r.inputs[linkA].asks:
-		return -1
 	}
-	return 1
+	switch inA, inB := r.inputs[linkA], r.inputs[linkB]; {
+	case inA.asks && !inB.asks:
+		return -1
+	case inB.asks && !inA.asks:
+		return 1
+	case inA != inB || inA.sender.control == nil || inA.pile.packed:
+		return cmp.Compare(linkA, linkB)
+	case inA.pile.byArrival:
+		_, a = cutUvarint(a)
+		_, b = cutUvarint(b)
+	}
+	splitA, _ := cutUvarint(a)
+	splitB, _ := cutUvarint(b)
+	return cmp.Compare(splitA, splitB)
 }
 
 func (r *replay) visit(record shuffled, newKey bool) bool {
@@ -137,19 +140,26 @@ func (r *replay) visit(record shuffled, newKey bool) bool {
 		r.beginKey(key)
 	}
 	turn := record.turn()
-	if r.inKey && turn > MinTime+1 {
-		r.reach(min(turn-1-r.lingers, r.to))
+	if r.inKey && turn > MinTime {
+		r.reach(min(r.lingered(turn-1), r.to))
 	}
 	link, rest := cutUvarint(rest)
-	early, rest := cutUvarint(rest)
-	value := r.readPosition(rest)
-	if r.Meta.Time = turn - int64(early); r.Run.ByArrival && r.inKey {
+	p := r.piles[link]
+	if r.Meta = (Meta{Time: turn, Arrival: turn}); p.byArrival {
+		var early uint64
+		early, rest = cutUvarint(rest)
+		r.Meta.Time -= int64(early)
+	}
+	if !p.packed {
+		rest = r.readPosition(rest)
+	}
+	if r.Run.ByArrival && r.inKey {
 		// What an operator emits may depend on any record that it has seen.
 		r.known = max(r.known, r.Meta.Arrival)
 		r.Meta.Arrival, r.arrival = r.known, r.known
 	}
 	if r.err == nil {
-		r.piles[link].replay(value)
+		p.replay(rest)
 	}
 	if r.records++; r.records%state.PrefetchSize == 0 {
 		if r.Store != nil && r.err == nil {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
-	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -50,7 +49,6 @@ type Run struct {
 	ended     chan struct{} // a value for each source that has
 	started   bool
 	spacers   []any
-	pool      *spill.Pool
 	sorters   chan *sorter
 
 	completed   int64 // the last checkpoint

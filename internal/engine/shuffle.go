@@ -4,19 +4,18 @@ import (
 	"encoding/binary"
 
 	"github.com/featurepipe/featurepipe/internal/spill"
-	"github.com/featurepipe/featurepipe/state"
 )
 
-// In batch mode a link carries nothing but the last barrier. Until then its records
-// gather, encoded, in one log for each key group.
+// In batch mode a link carries encoded records, which its receiver piles up in one log
+// for each key group until the last barrier.
 
 // A shuffled record is, in this order:
 //
 //	8 bytes   its turn: the time by which it is sorted
 //	varint    the size of its key, and the key
 //	varint    its link's place among the receiver's inputs
-//	varint    how long before its turn its own time is
-//	varints   its split, offset and arrival
+//	varint    on a link that goes by arrival, how long before its turn its own time is
+//	varints   unless it is packed, its split, offset and arrival
 //	          its value
 type shuffled []byte
 
@@ -24,16 +23,12 @@ func (r shuffled) turn() int64 { return int64(binary.LittleEndian.Uint64(r)) }
 
 func (r shuffled) key() (key, rest []byte) {
 	size, rest := cutUvarint(r[8:])
-	return rest[:size:size], rest[size:]
+	return rest[:size], rest[size:]
 }
 
-// origin returns the place of the record's link, and its split.
-func (r shuffled) origin() (link, split uint64) {
-	_, rest := r.key()
-	link, rest = cutUvarint(rest)
-	_, rest = cutUvarint(rest)
-	split, _ = cutUvarint(rest)
-	return link, split
+func (r shuffled) link() (place uint64, rest []byte) {
+	_, rest = r.key()
+	return cutUvarint(rest)
 }
 
 // cutUvarint trusts its input, which this process has written.
@@ -47,18 +42,18 @@ func cutUvarint(data []byte) (value uint64, rest []byte) {
 
 // A pile is all that one link has brought.
 type pile struct {
-	place      int // among the receiver's inputs
+	byArrival, packed bool
+	// replay gives a value to the operator.
+	replay func(value []byte)
+
 	firstGroup int
 	groups     []spill.Log
 	unkeyed    spill.Log
 	count      int64
-	// replay decodes a value, and gives it to the operator.
-	replay func(value []byte)
-	_      pad
 }
 
 func newPile(receiver *Task) *pile {
-	p := &pile{place: len(receiver.inputs), unkeyed: receiver.spilled.NewLog()}
+	p := &pile{unkeyed: receiver.spilled.NewLog()}
 	if receiver.Store != nil {
 		from, to := receiver.Store.Groups()
 		for p.firstGroup = from; len(p.groups) < to-from; {
@@ -68,29 +63,27 @@ func newPile(receiver *Task) *pile {
 	return p
 }
 
-// add appends a record, of which body is all from its split on.
-func (p *pile) add(key []byte, turn, early int64, body []byte) error {
-	log := &p.unkeyed
-	if len(key) > 0 {
-		log = &p.groups[int(key[0])-p.firstGroup]
+// add takes many records at once, so that the cache misses of their logs overlap.
+func (p *pile) add(records []byte) error {
+	for len(records) > 0 {
+		var record shuffled
+		record, records = spill.Cut(records)
+		log := &p.unkeyed
+		if key, _ := record.key(); len(key) > 0 {
+			log = &p.groups[int(key[0])-p.firstGroup]
+		}
+		if err := log.Add(record); err != nil {
+			return err
+		}
+		p.count++
 	}
-	size := 8 + uvarintSize(uint64(len(key))) + len(key) + uvarintSize(uint64(p.place)) + uvarintSize(uint64(early)) + len(body)
-	record, err := log.Extend(size)
-	if err != nil {
-		return err
-	}
-	record = binary.AppendUvarint(binary.LittleEndian.AppendUint64(record[:0], uint64(turn)), uint64(len(key)))
-	record = binary.AppendUvarint(binary.AppendUvarint(append(record, key...), uint64(p.place)), uint64(early))
-	copy(record[len(record):size], body)
-	p.count++
 	return nil
 }
 
-func uvarintSize(value uint64) (size int) {
-	for size = 1; value >= 0x80; size++ {
-		value >>= 7
-	}
-	return size
+// beginShuffled appends a record up to its link, after the byte that spill.Frame needs.
+func beginShuffled(records []byte, turn int64, key []byte, link int) []byte {
+	records = binary.LittleEndian.AppendUint64(append(records, 0), uint64(turn))
+	return binary.AppendUvarint(append(binary.AppendUvarint(records, uint64(len(key))), key...), uint64(link))
 }
 
 func (t *Task) appendPosition(body []byte) []byte {
@@ -110,19 +103,21 @@ func (t *Task) readPosition(body []byte) (value []byte) {
 
 // shuffler is [Edge.sender] for batch mode.
 func (e *Edge[T]) shuffler(t *Task, from Stream[T], to *Stage, router Router[T]) func(T) {
-	var piles []*pile
+	var outputs []*output
+	byArrival := t.Run.ByArrival && e.AsKnown
 	for _, receiver := range t.Run.tasks[to] {
-		p := newPile(receiver)
-		piles, e.link(t, receiver).link.pile = append(piles, p), p
+		out := e.link(t, receiver)
+		out.link.pile, outputs = newPile(receiver), append(outputs, out)
+		out.link.pile.byArrival, out.link.pile.packed = byArrival, e.Pack != nil
 	}
-	route, byArrival := router(t, len(piles)), t.Run.ByArrival && e.AsKnown
+	route, full := router(t, len(outputs)), 64*t.Run.batchSize(64)
 	// A stream's edges get each record in turn, and encode it once between them.
 	body, shared := t.bodies[from.node]
 	if !shared {
 		body = new(make([]byte, 0, 256))
 		t.bodies[from.node] = body
 	}
-	wanted := true
+	wanted, packing := true, t.NewOperator(to.id)
 	t.OnOpen(func() error {
 		wanted = t.Run.tasks[to] != nil
 		return nil
@@ -135,45 +130,69 @@ func (e *Edge[T]) shuffler(t *Task, from Stream[T], to *Stage, router Router[T])
 			return
 		}
 		target, key := route(value)
-		targets := piles
+		targets := outputs
 		if target >= 0 {
-			targets = piles[target : target+1]
+			targets = outputs[target : target+1]
 		} else if target == Nowhere {
 			return
 		}
-		if len(*body) == 0 {
-			*body = e.codec.Append(t.appendPosition(*body), &value)
-		}
 		turn := t.Meta.Time
-		if byArrival {
+		if t.operator = packing; byArrival {
 			turn = max(turn, t.Meta.Arrival)
 		}
-		for _, p := range targets {
-			if err := p.add(key.Bytes, turn, turn-t.Meta.Time, *body); err != nil {
-				t.Fail(err)
+		for _, out := range targets {
+			b := out.filling
+			if b == nil {
+				if b = out.open(); b == nil {
+					return
+				}
+			}
+			records := beginShuffled(b.shuffled, turn, key.Bytes, out.link.place)
+			if byArrival {
+				records = binary.AppendUvarint(records, uint64(turn-t.Meta.Time))
+			}
+			if e.Pack != nil {
+				records = e.Pack(records, value)
+			} else {
+				if len(*body) == 0 {
+					*body = e.codec.Append(t.appendPosition(*body), &value)
+				}
+				records = append(records, *body...)
+			}
+			if b.shuffled = spill.Frame(records, len(b.shuffled)); len(b.shuffled) > full {
+				out.send(barrier{})
 			}
 		}
 	}
 }
 
-// replayer is [Edge.Handle] for batch mode.
-func (e *Edge[T]) replayer(t *Task, process func(T) error) func([]byte) {
-	operator, value := t.operator, new(T)
-	return func(encoded []byte) {
+// Unpack is [Edge.Handle] for an edge that packs its records.
+func (e *Edge[T]) Unpack(t *Task, process func(packed []byte) error) {
+	operator := t.operator
+	t.replayers[e] = func(packed []byte) {
 		t.operator = operator
-		_, err := e.codec.Decode(encoded, value)
-		if err == nil {
-			err = process(*value)
-		}
-		if err != nil {
+		if err := process(packed); err != nil {
 			t.Fail(err)
 		}
 	}
 }
 
+// decoding is what [Edge.Handle] unpacks with in batch mode.
+func (e *Edge[T]) decoding(process func(T) error) func([]byte) error {
+	value := new(T)
+	return func(encoded []byte) error {
+		if _, err := e.codec.Decode(encoded, value); err != nil {
+			return err
+		}
+		return process(*value)
+	}
+}
+
 // preparePiles gives the run its memory for batch mode.
 func (r *Run) preparePiles() {
-	r.pool = spill.NewPool(r.FS, r.workPath("spill"), r.Memory/8, 2*r.Parallelism*state.Groups)
+	if r.Pool == nil {
+		r.Pool = spill.NewPool(r.FS, r.workPath("spill"), r.Memory/8)
+	}
 	r.sorters = make(chan *sorter, r.Parallelism)
 	for range r.Parallelism {
 		// A record's entries may take as much again as its bytes, and a buffer may be half empty.

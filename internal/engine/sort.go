@@ -3,12 +3,13 @@ package engine
 import (
 	"bytes"
 	"cmp"
-	"container/heap"
+	"encoding/binary"
 	"math/bits"
 	"slices"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/featurepipe/featurepipe/internal/spill"
-	"github.com/featurepipe/featurepipe/state"
 )
 
 // A sorter orders the records of one key group by key and turn. A group is a 256th of
@@ -32,7 +33,7 @@ type entry struct {
 }
 
 type sortedKey struct {
-	hash      uint64
+	summary   uint64
 	at, size  uint32 // in records
 	id        uint32 // its place before keys were sorted
 	lastAsked int64
@@ -119,14 +120,14 @@ func (s *sorter) index(asked int) (earliest, latest int64) {
 		record, rest = spill.Cut(rest)
 		turn := record.turn()
 		key, tail := record.key()
-		hash := hashOf(key)
-		slot := s.find(hash, key)
+		summary := summarize(key)
+		slot := s.find(summary, key)
 		if at < asked && *slot == 0 {
 			keyAt := len(s.records) - len(rest) - len(tail) - len(key)
-			s.keys = append(s.keys, sortedKey{hash, uint32(keyAt), uint32(len(key)), uint32(len(s.keys)), turn})
+			s.keys = append(s.keys, sortedKey{summary, uint32(keyAt), uint32(len(key)), uint32(len(s.keys)), turn})
 			if *slot = int32(len(s.keys)); len(s.keys) > len(s.slots)/4 {
 				s.rehash(2 * len(s.slots))
-				slot = s.find(hash, key)
+				slot = s.find(summary, key)
 			}
 		} else if at < asked {
 			s.keys[*slot-1].lastAsked = max(turn, s.keys[*slot-1].lastAsked)
@@ -139,22 +140,28 @@ func (s *sorter) index(asked int) (earliest, latest int64) {
 	return earliest, latest
 }
 
-func hashOf(key []byte) uint64 {
-	if len(key) == 0 {
-		return 0
+// summarize returns a short key itself, and the hash of any other.
+func summarize(key []byte) uint64 {
+	switch {
+	case len(key) > 8:
+		return xxh3.Hash(key)
+	case cap(key) >= 8:
+		return binary.LittleEndian.Uint64(key[:8]) & (1<<(8*len(key)) - 1)
 	}
-	return state.GroupedKey(key).Hash
+	var padded [8]byte
+	copy(padded[:], key)
+	return binary.LittleEndian.Uint64(padded[:])
 }
 
 func (s *sorter) keyBytes(k *sortedKey) []byte { return s.records[k.at : k.at+k.size] }
 
 // find returns the key's slot, or the empty one that it would take.
-func (s *sorter) find(hash uint64, key []byte) *int32 {
-	for i := hash; ; i++ {
+func (s *sorter) find(summary uint64, key []byte) *int32 {
+	for i := summary * 0x9e3779b97f4a7c15 >> 32; ; i++ {
 		slot := &s.slots[i&uint64(len(s.slots)-1)]
 		if *slot == 0 {
 			return slot
-		} else if k := &s.keys[*slot-1]; k.hash == hash && bytes.Equal(s.keyBytes(k), key) {
+		} else if k := &s.keys[*slot-1]; k.summary == summary && int(k.size) == len(key) && (len(key) <= 8 || bytes.Equal(s.keyBytes(k), key)) {
 			return slot
 		}
 	}
@@ -163,7 +170,7 @@ func (s *sorter) find(hash uint64, key []byte) *int32 {
 func (s *sorter) rehash(size int) {
 	s.slots = zeros(s.slots, max(size, 16))
 	for i := range s.keys {
-		*s.find(s.keys[i].hash, s.keyBytes(&s.keys[i])) = int32(i + 1)
+		*s.find(s.keys[i].summary, s.keyBytes(&s.keys[i])) = int32(i + 1)
 	}
 }
 
@@ -198,8 +205,8 @@ func (s *sorter) sortByDigit(earliest int64, shift uint, mask uint64) {
 
 func (s *sorter) sortByKey() {
 	slices.SortFunc(s.keys, func(a, b sortedKey) int {
-		if a.hash != b.hash {
-			return cmp.Compare(a.hash, b.hash)
+		if a.summary != b.summary {
+			return cmp.Compare(a.summary, b.summary)
 		}
 		return bytes.Compare(s.keyBytes(&a), s.keyBytes(&b))
 	})
@@ -217,97 +224,4 @@ func (s *sorter) sortByKey() {
 		to[counts[e.key]] = e
 		counts[e.key]++
 	}
-}
-
-// A run is a sorted part of a group.
-type run struct {
-	log         spill.Log
-	place       int
-	block, rest []byte
-
-	head shuffled
-	key  []byte
-	hash uint64
-}
-
-func (s *sorter) addRun(runs []*run, file *spill.File) ([]*run, error) {
-	r := &run{log: file.NewLog(), place: len(runs)}
-	s.order(len(s.records))
-	for _, e := range s.entries {
-		if err := r.log.Add(s.record(e)); err != nil {
-			return nil, err
-		}
-	}
-	s.records = s.records[:0]
-	return append(runs, r), nil
-}
-
-// advance moves to the next record, and leaves no head at the end.
-func (r *run) advance() (err error) {
-	if r.head = nil; len(r.rest) == 0 {
-		if r.block, err = r.log.Take(r.block[:0]); err != nil || len(r.block) == 0 {
-			return err
-		}
-		r.rest = r.block
-	}
-	r.head, r.rest = spill.Cut(r.rest)
-	r.key, _ = r.head.key()
-	r.hash = hashOf(r.key)
-	return nil
-}
-
-func (s *sorter) merge(runs []*run, visit func(shuffled, bool) bool) error {
-	h := &runHeap{tie: s.tie}
-	for _, r := range runs {
-		if err := r.advance(); err != nil {
-			return err
-		} else if r.head != nil {
-			heap.Push(h, r)
-		}
-	}
-	var key []byte
-	for first := true; len(h.runs) > 0; first = false {
-		r := h.runs[0]
-		newKey := first || !bytes.Equal(key, r.key)
-		if newKey {
-			key = append(key[:0], r.key...)
-		}
-		if !visit(r.head, newKey) {
-			break
-		} else if err := r.advance(); err != nil {
-			return err
-		} else if r.head == nil {
-			heap.Pop(h)
-		} else {
-			heap.Fix(h, 0)
-		}
-	}
-	return nil
-}
-
-type runHeap struct {
-	runs []*run
-	tie  func(a, b shuffled) int
-}
-
-func (h *runHeap) Len() int      { return len(h.runs) }
-func (h *runHeap) Swap(i, j int) { h.runs[i], h.runs[j] = h.runs[j], h.runs[i] }
-func (h *runHeap) Push(x any)    { h.runs = append(h.runs, x.(*run)) }
-
-func (h *runHeap) Pop() any {
-	last := h.runs[len(h.runs)-1]
-	h.runs = h.runs[:len(h.runs)-1]
-	return last
-}
-
-func (h *runHeap) Less(i, j int) bool {
-	a, b := h.runs[i], h.runs[j]
-	if a.hash != b.hash {
-		return a.hash < b.hash
-	} else if !bytes.Equal(a.key, b.key) {
-		return bytes.Compare(a.key, b.key) < 0
-	} else if a.head.turn() != b.head.turn() {
-		return a.head.turn() < b.head.turn()
-	}
-	return cmp.Or(h.tie(a.head, b.head), a.place-b.place) < 0
 }

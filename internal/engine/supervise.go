@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
+	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
@@ -41,6 +42,8 @@ type Config struct {
 	ByArrival bool
 	// Strict ends the run at a record that its source cannot read.
 	Strict bool
+	// Pool replaces the one in which batch mode would keep its records.
+	Pool *spill.Pool
 
 	OnStart func() error
 	Logger  *slog.Logger

@@ -16,32 +16,34 @@ import (
 
 // A Pool is a directory, and the memory that the files in it share.
 type Pool struct {
-	fs        vfs.FS
-	dir       string
-	blockSize int
-	room      atomic.Int64 // for more full blocks
-	files     atomic.Int64
+	fs     vfs.FS
+	dir    string
+	memory int64
+	room   atomic.Int64 // for more full blocks
+	files  atomic.Int64
 }
 
-// NewPool divides memory between full blocks and the open ones of so many logs.
-func NewPool(fs vfs.FS, dir string, memory int64, logs int) *Pool {
-	p := &Pool{fs: fs, dir: dir, blockSize: int(min(max(memory/4/int64(max(logs, 1)), 1<<10), 32<<10))}
-	p.room.Store(memory - int64(logs*p.blockSize))
+// NewPool gives a quarter of the memory to open blocks, and the rest to full ones.
+func NewPool(fs vfs.FS, dir string, memory int64) *Pool {
+	p := &Pool{fs: fs, dir: dir, memory: memory}
+	p.room.Store(memory / 4 * 3)
 	return p
 }
 
 // A File holds what some logs could not keep in memory. It reaches the disk only if
 // there is any. Its logs may be used by different goroutines.
 type File struct {
-	pool *Pool
-	path string
-	open func() (vfs.File, error)
-	end  atomic.Int64
+	pool      *Pool
+	path      string
+	blockSize int
+	open      func() (vfs.File, error)
+	end       atomic.Int64
 }
 
-// NewFile returns an empty file.
-func (p *Pool) NewFile() *File {
+// NewFile returns an empty file, whose logs are among so many that are written at once.
+func (p *Pool) NewFile(logs int) *File {
 	f := &File{pool: p, path: p.fs.PathJoin(p.dir, fmt.Sprint("spill-", p.files.Add(1)))}
+	f.blockSize = int(min(max(p.memory/4/int64(max(logs, 1)), 1<<10), 32<<10))
 	f.open = sync.OnceValues(func() (vfs.File, error) {
 		if err := p.fs.MkdirAll(p.dir, 0o700); err != nil {
 			return nil, err
@@ -82,34 +84,36 @@ type block struct {
 
 // Add appends a record.
 func (l *Log) Add(record []byte) error {
-	room, err := l.Extend(len(record))
-	copy(room, record)
-	return err
-}
-
-// Extend appends a record of some size, for the caller to fill in.
-func (l *Log) Extend(size int) (record []byte, err error) {
-	if needed := binary.MaxVarintLen64 + size; cap(l.tail)-len(l.tail) < needed {
+	if needed := binary.MaxVarintLen64 + len(record); cap(l.tail)-len(l.tail) < needed {
 		if err := l.grow(needed); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	start := len(binary.AppendUvarint(l.tail, uint64(size)))
-	l.tail = l.tail[:start+size]
-	return l.tail[start:], nil
+	l.tail = append(binary.AppendUvarint(l.tail, uint64(len(record))), record...)
+	return nil
+}
+
+// Frame writes the size of the record in blocks[start+1:] before it, where a byte
+// was left free, as [Cut] expects it.
+func Frame(blocks []byte, start int) []byte {
+	if size := len(blocks) - start - 1; size >= 0x80 {
+		return slices.Replace(blocks, start, start+1, binary.AppendUvarint(nil, uint64(size))...)
+	}
+	blocks[start] = byte(len(blocks) - start - 1)
+	return blocks
 }
 
 func (l *Log) grow(size int) error {
-	pool := l.file.pool
-	if needed := len(l.tail) + size; needed <= pool.blockSize && cap(l.tail) < pool.blockSize {
+	blockSize := l.file.blockSize
+	if needed := len(l.tail) + size; needed <= blockSize && cap(l.tail) < blockSize {
 		// Most logs of a small job never fill a block.
-		l.tail = append(make([]byte, 0, min(4*needed, pool.blockSize)), l.tail...)
+		l.tail = append(make([]byte, 0, min(4*needed, blockSize)), l.tail...)
 		return nil
 	}
 	if err := l.seal(); err != nil {
 		return err
 	}
-	if size = max(size, pool.blockSize); cap(l.tail) != size {
+	if size = max(size, blockSize); cap(l.tail) != size {
 		l.tail = make([]byte, 0, size)
 	}
 	return nil

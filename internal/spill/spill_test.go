@@ -16,7 +16,7 @@ import (
 func TestLogsGiveBackTheirRecordsAndLeaveNoFile(t *testing.T) {
 	for _, memory := range []int64{0, 64 << 10, 1 << 30} {
 		r, fs := rand.New(rand.NewPCG(1, 0)), vfs.NewMem()
-		file := spill.NewPool(fs, "spill", memory, 2).NewFile()
+		file := spill.NewPool(fs, "spill", memory).NewFile(2)
 		logs, want := []spill.Log{file.NewLog(), file.NewLog()}, make([][][]byte, 2)
 		for i := range 2000 {
 			at, record := r.IntN(2), bytes.Repeat([]byte{byte(i)}, r.IntN(1<<r.IntN(17)))
@@ -49,7 +49,7 @@ func TestAFullDiskIsAnError(t *testing.T) {
 		}
 		return nil
 	}))
-	log := spill.NewPool(full, "spill", 0, 1).NewFile().NewLog()
+	log := spill.NewPool(full, "spill", 0).NewFile(1).NewLog()
 	require.NoError(t, log.Add(make([]byte, 1000)))
 	require.ErrorIs(t, log.Add(make([]byte, 1000)), syscall.ENOSPC)
 }
