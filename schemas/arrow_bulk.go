@@ -13,6 +13,8 @@ import (
 // The usual columns are copied by the loops here, which make no call for a row and give what
 // arrowField.read would. There is no loop for an array with a value that read might refuse.
 // A null's slot may hold anything, which at worst looks like such a value.
+//
+// The functions that return a loop are not inlined, or the compiler would leave calls in its copy of the loop.
 
 // An arrowCopy stores the rows from first on, null or not, in records that begin at the field.
 type arrowCopy func(records arrowRecords, first int)
@@ -56,6 +58,7 @@ func (f *arrowField) unset(value unsafe.Pointer) {
 	}
 }
 
+//go:noinline
 func copyNumbers[To int64 | float64, From arrow.IntType | arrow.UintType | float32 | float64](values []From) arrowCopy {
 	return func(records arrowRecords, first int) {
 		for row, v := range values[first:][:records.count] {
@@ -110,6 +113,7 @@ func bounds[V arrow.IntType | arrow.UintType](values []V) (least, greatest V) {
 	return least, greatest
 }
 
+//go:noinline
 func copyUnits[V arrow.IntType | arrow.UintType](values []V, unit time.Duration) arrowCopy {
 	return func(records arrowRecords, first int) {
 		for row, v := range values[first:][:records.count] {
@@ -119,6 +123,8 @@ func copyUnits[V arrow.IntType | arrow.UintType](values []V, unit time.Duration)
 }
 
 // copyStrings converts all of a dictionary into shared, and points the rows at that.
+//
+//go:noinline
 func copyStrings(dictionary *array.Dictionary, shared []string, store arrowStore) arrowCopy {
 	indexes, ok := dictionary.Indices().(*array.Int32)
 	for i := 0; ok && i < len(shared); i++ {

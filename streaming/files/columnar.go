@@ -48,7 +48,7 @@ func (s *columnarSplit[T]) open() (*columnarReading[T], fingerprint, error) {
 		file.Close()
 		return nil, fingerprint{}, connector.Permanent(fmt.Errorf("%s: %w", s.path, err))
 	}
-	file.Select(columnar.Selection{Columns: decoder.Columns(), From: s.at.offset - 1, BatchRows: maxChunk, Dictionaries: true})
+	file.Select(columnar.Selection{Columns: decoder.Columns(), From: s.at.offset - 1, BatchRows: 4 * maxChunk, Dictionaries: true})
 	size, sum := file.Fingerprint()
 	return &columnarReading[T]{file, decoder}, fingerprint{size, sum}, nil
 }
