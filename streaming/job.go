@@ -164,6 +164,9 @@ type Stats struct {
 	// Records were read from the sources, dead letters and tombstones included.
 	Records    int64
 	Tombstones int64
+	// Repeats are records that were skipped because history, an archive or Kafka had
+	// brought them before. docs/history.md has the rules.
+	Repeats int64
 	// NullKeys counts a record once for each keyed operator or view that skipped it.
 	NullKeys int64
 	// DeadLetters counts by cause: "bad", "late" or "future".
@@ -179,7 +182,7 @@ type Stats struct {
 func (j *Job) Stats() Stats {
 	s := j.engine().Stats()
 	return Stats{
-		Records: s.Records, Tombstones: s.Tombstones, NullKeys: s.NullKeys,
+		Records: s.Records, Tombstones: s.Tombstones, Repeats: s.Repeats, NullKeys: s.NullKeys,
 		DeadLetters: s.DeadLetters, FirstDeadLetter: s.FirstDeadLetter,
 		Checkpoints: s.Checkpoints, Restarts: s.Restarts, OpenWindows: s.AwaitsWatermark,
 	}

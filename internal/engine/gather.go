@@ -58,7 +58,9 @@ func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 	s.pulled += pull(chunk.Records)
 	received := s.Run.Now()
 	for i := 0; i < len(chunk.Records) && s.err == nil; i++ {
-		if record := &chunk.Records[i]; s.admit(sp, record, received) && !s.holdIfSuspect(record) {
+		if record := &chunk.Records[i]; !s.admit(sp, record, received) {
+			s.passOver(sp, chunk, i)
+		} else if !s.skips(sp, chunk, i) && !s.holdIfSuspect(record) {
 			if s.Run.ByArrival && record.Arrival == 0 { // as for a table that has no such column
 				s.Meta.Arrival = s.Meta.Time
 			}

@@ -30,6 +30,10 @@ type split[T any] struct {
 	position connector.Position
 	newest   int64
 
+	// Only a log's split has these.
+	partition *logPartition
+	overlap   *overlap
+
 	spare    chan *connector.Chunk[T]
 	borrowed int // chunks beyond the usual, to look ahead
 	queue    []queued[T]
@@ -137,7 +141,9 @@ func (s *sourceTask[T]) emitSome() {
 	for ; count < s.pace.size && s.canEmit() && s.err == nil; count++ {
 		sp := s.ready[0]
 		s.Meta = sp.head
-		if at := sp.head.Time; at-farAhead <= s.Progress.Newest || !s.setAsideIfStray(sp) {
+		if at := sp.head.Time; s.skips(sp, sp.queue[0].Chunk, sp.at) {
+			sp.newest = max(sp.newest, min(at, s.Progress.Newest))
+		} else if at-farAhead <= s.Progress.Newest || !s.setAsideIfStray(sp) {
 			sp.newest = max(sp.newest, at)
 			s.observe(at)
 			s.emit(sp.queue[0].Records[sp.at].Value)
@@ -181,6 +187,7 @@ func (s *sourceTask[T]) findHead(sp *split[T]) bool {
 				return true
 			}
 		}
+		s.passOver(sp, chunk.Chunk, sp.at)
 		s.counts.Records++
 		sp.skipHead()
 	}

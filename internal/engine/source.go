@@ -39,6 +39,11 @@ type Timing[T any] struct {
 func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T]) Stream[T] {
 	out := NewStream[T](j)
 	j.unbounded = j.unbounded || !input.Bounded()
+	var kept *Stream[connector.Logged[T]]
+	if archived, ok := input.(connector.Archived[T]); ok {
+		kept = new(NewStream[connector.Logged[T]](j))
+		To(*kept, "archive of "+id, archived.Archive())
+	}
 	j.NewStage(id, StageOptions{Single: true}, func(t *Task) error {
 		s := &sourceTask[T]{
 			Task: t, source: input, timing: timing, self: t.operator, emit: out.Link(t),
@@ -56,7 +61,7 @@ func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T])
 				return err
 			}
 		}
-		return nil
+		return s.buildSeam(kept)
 	})
 	return out
 }
@@ -78,6 +83,7 @@ type sourceTask[T any] struct {
 	finished   bool
 	merge[T]
 	suspects suspects[T]
+	seam     seam[T]
 
 	// As of the last barrier. A split that is gone keeps its entry.
 	saved     map[string]splitState
@@ -99,13 +105,16 @@ type arrival[T any] struct {
 
 func (s *sourceTask[T]) open() (err error) {
 	ctx := s.Run.ctx
-	if s.reader, err = s.source.Open(ctx, s.positions()); err != nil {
+	if s.reader, err = s.source.Open(ctx, s.starts()); err != nil {
 		return s.wrap(err)
 	}
 	s.Enter(s.self)
 	s.OnClose(s.reader.Close)
 	first, err := s.reader.Discover(ctx)
 	if s.discovered = errors.Is(err, io.EOF); err != nil && !s.discovered {
+		return s.wrap(err)
+	}
+	if err := s.checkTopics(first); err != nil {
 		return s.wrap(err)
 	}
 	if s.Run.Batch {
@@ -157,6 +166,9 @@ func (s *sourceTask[T]) newSplit(found connector.Split[T], backlog int64) *split
 	if saved, ok := s.saved[found.Name]; ok {
 		sp.newest = saved.Newest
 	}
+	if s.seam.isLog {
+		s.joinSeam(sp)
+	}
 	s.splits = append(s.splits, sp)
 	return sp
 }
@@ -179,7 +191,7 @@ func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connecto
 		case chunk = <-sp.spare:
 		}
 		reclaim(&chunk.Records)
-		*chunk = connector.Chunk[T]{Records: chunk.Records}
+		*chunk = connector.Chunk[T]{Records: chunk.Records, Origins: chunk.Origins[:0]}
 		if err := next(s.Run.ctx, chunk); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {

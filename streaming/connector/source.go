@@ -18,6 +18,33 @@ type Source[T any] interface {
 	Open(ctx context.Context, saved map[string]Position) (Reader[T], error)
 }
 
+// A Log is a [Source], such as Kafka, that may repeat what the job has read from files.
+// Its splits are named "topic/partition". The positions that it is opened with may come
+// from an archive of it, and may include those of files, which it must ignore.
+type Log[T any] interface {
+	Source[T]
+	IsLog()
+}
+
+// An Archived log has its job write each record that has a value and a time to a sink.
+type Archived[T any] interface {
+	Log[T]
+	Archive() Sink[Logged[T]]
+}
+
+// Logged is a record on its way to an archive. Arrival is in epoch milliseconds.
+type Logged[T any] struct {
+	Value T
+	Origin
+	Arrival int64
+}
+
+// An Origin is the place of a record in a [Log]. Its Offset is the record's own.
+type Origin struct {
+	Split string
+	Position
+}
+
 // A Reader is an opened [Source]. Its methods may be called concurrently.
 type Reader[T any] interface {
 	// Discover returns the splits that it has not returned before. The first
@@ -68,6 +95,9 @@ type Position struct {
 type Chunk[T any] struct {
 	// Records arrives empty. Its spare capacity may hold earlier records.
 	Records []Record[T]
+	// Origins stays nil, except in an archive of a [Log], where it gets an entry for
+	// each record. The job counts each origin once.
+	Origins []Origin
 	// End is the position after the chunk.
 	End Position
 	// CaughtUp says that the split had nothing more to give. Only such a split

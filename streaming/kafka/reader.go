@@ -28,13 +28,17 @@ func newReader[T any](ctx context.Context, source Source[T]) *reader[T] {
 }
 
 func (r *reader[T]) open(ctx context.Context, saved map[string]connector.Position) error {
-	resumed := r.own(saved)
+	resumed, first := r.own(saved), true
+	for name := range saved {
+		_, isPartition := parsePartitionID(name) // rather than a file of the job's history
+		first = first && !isPartition
+	}
 	err := retry(ctx, patience, hopeless, func() error {
 		where, err := r.cluster.locate(ctx, r.topics)
 		if err != nil {
 			return err
 		}
-		if len(saved) > 0 {
+		if !first {
 			return r.begin(ctx, where, resumed)
 		}
 		offsets, err := r.source.Start.resolve(ctx, r.cluster, r.group, where)
@@ -48,7 +52,7 @@ func (r *reader[T]) open(ctx context.Context, saved map[string]connector.Positio
 		return r.begin(ctx, where, starts)
 	})
 	// What has never worked is a mistake in the settings. What once did may come back.
-	if len(saved) == 0 && (denied(err) || errors.Is(err, errNoTopic)) {
+	if first && (denied(err) || errors.Is(err, errNoTopic)) {
 		return connector.Permanent(err)
 	}
 	if err == nil {

@@ -19,7 +19,8 @@ type Source[T any] struct {
 	// checkpoint, so that lag tools work. A job resumes from its checkpoint, not
 	// from the group.
 	Group string
-	// Start is where a job's first run begins. The default is [Earliest].
+	// Start is where a job's first run on Kafka begins, unless it has read an archive.
+	// The default is [Earliest].
 	Start Start
 	// StopAtEnd ends the input at the offsets where the partitions ended when
 	// the source was opened.
@@ -32,6 +33,9 @@ type Source[T any] struct {
 
 // Bounded implements [connector.Source].
 func (s Source[T]) Bounded() bool { return s.StopAtEnd }
+
+// IsLog implements [connector.Log].
+func (Source[T]) IsLog() {}
 
 // Open implements [connector.Source].
 func (s Source[T]) Open(ctx context.Context, saved map[string]connector.Position) (connector.Reader[T], error) {
