@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/bitutil"
 	"github.com/apache/arrow-go/v18/arrow/memory"
 
 	"github.com/featurepipe/featurepipe/features"
@@ -25,28 +26,45 @@ func arrowType(name string) arrow.DataType {
 	}[name]
 }
 
-// columns returns a column for each of the view's features.
+// columns returns a column for each of the view's features, and uses the answers up.
 func (a answers) columns(view features.ViewInfo) (columns []arrow.Array) {
-	var builders []array.Builder
-	var readers []func(*history.Values)
 	for _, f := range view.Features {
-		builder := array.NewBuilder(memory.DefaultAllocator, arrowType(f.Type))
-		builder.Reserve(len(a))
-		builders, readers = append(builders, builder), append(readers, reader(builder))
-	}
-	for row := range a {
-		for i, read := range readers {
-			if values := &a[row]; len(*values) > 0 && values.Next() {
-				read(values)
-			} else {
-				builders[i].AppendNull()
-			}
+		switch f.Type {
+		case "int64":
+			columns = append(columns, numbers(a, f.Type, (*history.Values).Int))
+		case "float64":
+			columns = append(columns, numbers(a, f.Type, (*history.Values).Float))
+		default:
+			columns = append(columns, a.column(f.Type))
 		}
 	}
-	for _, builder := range builders {
-		columns = append(columns, builder.NewArray())
-	}
 	return columns
+}
+
+// numbers is [answers.column] for the types that most features have, without a builder's costs.
+func numbers[N int64 | float64](a answers, typeName string, read func(*history.Values) N) arrow.Array {
+	values, valid, nulls := make([]N, len(a)), make([]byte, bitutil.BytesForBits(int64(len(a)))), len(a)
+	for row := range a {
+		if a[row].Next() {
+			values[row], nulls = read(&a[row]), nulls-1
+			bitutil.SetBit(valid, row)
+		}
+	}
+	buffers := []*memory.Buffer{memory.NewBufferBytes(valid), memory.NewBufferBytes(arrow.GetBytes(values))}
+	return array.MakeFromData(array.NewData(arrowType(typeName), len(a), buffers, nil, nulls, 0))
+}
+
+func (a answers) column(typeName string) arrow.Array {
+	builder := array.NewBuilder(memory.DefaultAllocator, arrowType(typeName))
+	read := reader(builder)
+	for row := range a {
+		if a[row].Next() {
+			read(&a[row])
+		} else {
+			builder.AppendNull()
+		}
+	}
+	return builder.NewArray()
 }
 
 // reader returns what moves one value, which is not null, to a column.

@@ -138,10 +138,10 @@ func (s *spineSet) ask(place int, view features.ViewInfo, rows engine.Stream[row
 			emit(t.Meta.Offset)
 		}
 	})
-	edge = engine.Connect(questions, stage, func(_ *engine.Task, tasks int) func(int64) (int, state.Key) {
-		return func(int64) (int, state.Key) { return key.Owner(tasks), key }
+	edge = engine.Connect(questions, stage, func(_ *engine.Task, tasks int) func(*int64) (int, state.Key) {
+		return func(*int64) (int, state.Key) { return key.Owner(tasks), key }
 	})
-	edge.Asks, edge.Pack = true, func(dst []byte, number int64) []byte { return binary.AppendUvarint(dst, uint64(number)) }
+	edge.Asks, edge.Pack = true, func(dst []byte, number *int64) []byte { return binary.AppendUvarint(dst, uint64(*number)) }
 }
 
 func (s *spineSet) leading() *arrow.Schema { return s.spine.Schema() }

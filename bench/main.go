@@ -33,7 +33,13 @@ var workloads = map[string][]side{
 	"session":  dataStream("session", rocksDB(false)),
 	"dedup":    dataStream("dedup", rocksDB(false)),
 	"join":     dataStream("join", rocksDB(true)),
+
+	"backfill-csv":     {backfill("featurepipe", asCSV), duckDB(asCSV)},
+	"backfill-parquet": {backfill("featurepipe", asParquet), duckDB(asParquet)},
+	"backfill-limits":  {capped(asParquet), capped(shuffled), capped(hotKey), capped(tenfold)},
 }
+
+func capped(f form) side { return backfill(f.name+", 512 MiB", f, "--memory", "512MiB") }
 
 func dataStream(job string, onDisk backend) []side {
 	return []side{dataStreamJob(job), flink(job, heapState), flink(job, onDisk)}
@@ -42,8 +48,10 @@ func dataStream(job string, onDisk backend) []side {
 // A side is one program's way to do a workload.
 type side struct {
 	name string
-	// peer is the side's name in --peers. The first side has none, and always runs.
+	// peer is the side's name in --peers. One that has none always runs.
 	peer string
+	// scale is how many times the data's events it reads, if not once.
+	scale int64
 	// prepare installs and builds what the side needs, and is not timed.
 	prepare func(context.Context, *bench) error
 	// run does the work once, and keeps its files in dir, which is empty.
@@ -57,7 +65,7 @@ type bench struct {
 	Runs        int           `default:"3" help:"How often to run each side."`
 	Size        string        `default:"large" enum:"small,large" help:"The data to generate, once, in the cache: small or large."`
 	Data        string        `type:"existingdir" placeholder:"DIR" help:"Use the data in this directory instead."`
-	Peers       []string      `default:"heap,rocksdb" enum:"heap,rocksdb" help:"The peers to run: Flink with heap or rocksdb state."`
+	Peers       []string      `default:"heap,rocksdb,duckdb" enum:"heap,rocksdb,duckdb" help:"The peers to run: Flink with heap or rocksdb state, and duckdb."`
 	Timeout     time.Duration `default:"10m" help:"Stop a run after this long. A peer that is stopped takes no more turns."`
 	FlinkOption []string      `sep:"none" placeholder:"KEY=VALUE" help:"Set an option of Flink's, to try another tuning."`
 	Checkout    string        `hidden:"" default:"." type:"existingdir"`
@@ -171,8 +179,8 @@ func (b *bench) turn(ctx context.Context, s side, r *result, last bool) error {
 		return os.RemoveAll(dir)
 	case err != nil:
 		return err
-	case m.events != b.events:
-		return fmt.Errorf("it read %d events of %d", m.events, b.events)
+	case m.events != b.events*max(s.scale, 1):
+		return fmt.Errorf("it read %d events of %d", m.events, b.events*max(s.scale, 1))
 	}
 	r.runs = append(r.runs, m)
 	log.Printf("%s, run %d of %d: %.0f events/s, %.2f s, %.0f MiB", s.name, len(r.runs), b.Runs, m.rate(), m.seconds(), m.mebibytes())

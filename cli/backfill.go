@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime/debug"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -83,6 +84,8 @@ func (c *backfillCommand) Run(ctx context.Context, a *app) error {
 		request.Spine = backfill.Spine{Paths: c.Spine, Time: c.SpineTime, TimeHints: chosen.timeColumns(), Options: c.spineOptions()}
 	}
 	defer limitMemory(request.Memory)()
+	// Most of the heap is bytes, which cost the collector nothing, whereas new memory is dear.
+	defer debug.SetGCPercent(debug.SetGCPercent(20))
 	bar := newProgressBar(a.stderr)
 	request.Progress = bar.show
 	began := time.Now()

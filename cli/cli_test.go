@@ -25,7 +25,7 @@ func TestUsageMistakesAreOneLine(t *testing.T) {
 		`--input=PATH or --kafka=HOSTS`:    {"run", "--data", "d"},
 		`--kafka needs --topic`:            {"run", "--data", "d", "--kafka", "127.0.0.1:1"},
 		`can't be used together`:           run("--kafka", "127.0.0.1:1"),
-		`--mode batch is not available`:    run("--mode", "batch"),
+		`--mode must be one of`:            run("--mode", "fast"),
 		`this program has searches`:        run("--job", "shop"),
 		`--memory: want a size`:            run("--memory", "lots"),
 		`at least 16 MiB`:                  run("--memory", "512"),

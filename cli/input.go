@@ -9,19 +9,20 @@ import (
 	"strings"
 
 	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/streaming/archive"
 	"github.com/featurepipe/featurepipe/streaming/connector"
-	"github.com/featurepipe/featurepipe/streaming/files"
 	"github.com/featurepipe/featurepipe/streaming/kafka"
 )
 
 // inputFlags say where a job's events come from.
 type inputFlags struct {
-	Input []string `group:"Input (one of these)" xor:"input" required:"" sep:"none" placeholder:"PATH" help:"Read a JSON Lines or CSV file, a directory or a glob. Repeat it for more."`
+	Input []string `group:"Input (one of these)" xor:"input" required:"" sep:"none" placeholder:"PATH" help:"Read a CSV, JSON Lines, Parquet or Arrow file, a directory or a glob, local or on s3://. Repeat it for more."`
 	Kafka []string `group:"Input (one of these)" xor:"input" required:"" placeholder:"HOSTS" help:"Read JSON messages from these brokers, as HOST:PORT,HOST:PORT."`
+	fileFlags
 
 	Topic        []string `group:"Kafka" placeholder:"TOPIC" help:"The topic to read. Repeat it for more."`
 	Group        string   `group:"Kafka" placeholder:"NAME" help:"The consumer group that lag tools can watch. Default: featurepipe-JOB."`
-	Start        start    `group:"Kafka" default:"earliest" placeholder:"WHERE" help:"Where the first run begins: earliest (the default), latest, committed or a time."`
+	Start        start    `group:"Kafka" default:"earliest" placeholder:"WHERE" help:"Where the first run on Kafka begins, unless an archive was read: earliest (the default), latest, committed or a time."`
 	TLS          bool     `group:"Kafka" name:"kafka-tls" help:"Connect with TLS. --kafka-ca and --kafka-cert imply it."`
 	CA           string   `group:"Kafka" name:"kafka-ca" placeholder:"FILE" help:"Trust these PEM certificates in place of the system's."`
 	Cert         string   `group:"Kafka" name:"kafka-cert" placeholder:"FILE" help:"Present this PEM client certificate."`
@@ -29,11 +30,13 @@ type inputFlags struct {
 	SASL         string   `group:"Kafka" name:"kafka-sasl" placeholder:"MECHANISM" help:"Log in with PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."`
 	SASLUser     string   `group:"Kafka" name:"kafka-user" placeholder:"NAME" help:"The user to log in as."`
 	SASLPassword string   `group:"Kafka" name:"kafka-password" placeholder:"SECRET" help:"The password. Better set as FEATUREPIPE_KAFKA_PASSWORD."`
+
+	archive string // where to keep what Kafka brings; only run sets it
 }
 
 func sourceOf[T any](f *inputFlags, job string) (connector.Source[T], error) {
 	if len(f.Kafka) == 0 {
-		return files.Source[T](f.Input...), nil
+		return archive.Source[T](f.fileOptions(), f.Input...), nil
 	}
 	switch {
 	case len(f.Topic) == 0:
@@ -47,7 +50,7 @@ func sourceOf[T any](f *inputFlags, job string) (connector.Source[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return kafka.Source[T]{
+	source := kafka.Source[T]{
 		Config: kafka.Config{
 			Brokers: f.Kafka,
 			TLS:     encryption,
@@ -56,7 +59,11 @@ func sourceOf[T any](f *inputFlags, job string) (connector.Source[T], error) {
 		Topics: f.Topic,
 		Group:  cmp.Or(f.Group, "featurepipe-"+job),
 		Start:  f.Start.Start,
-	}, nil
+	}
+	if f.archive != "" {
+		return archive.To(f.archive, source), nil
+	}
+	return source, nil
 }
 
 func (f *inputFlags) tlsConfig() (*tls.Config, error) {

@@ -16,7 +16,7 @@ type feed[T any] struct {
 	// whole says that this is the event itself, which open finds at a pointer.
 	whole bool
 	// pack is nil if there is nothing to append.
-	pack func(dst []byte, event T) []byte
+	pack func(dst []byte, event *T) []byte
 	open func(t *engine.Task, event *T, columns []pastColumn) reader
 }
 
@@ -41,7 +41,7 @@ func valueFeed[T, V, Acc, Out any](value func(T) V, aggregate agg.Aggregate[V, A
 	var decode func(into *V) func([]byte) []byte
 	if reflect.TypeFor[V]().Kind() == reflect.String {
 		codec, _ := schemas.NewCodec[V]() // Any string has one.
-		f.pack = func(dst []byte, event T) []byte { return codec.Append(dst, new(value(event))) }
+		f.pack = func(dst []byte, event *T) []byte { return codec.Append(dst, new(value(*event))) }
 		decode = func(into *V) func([]byte) []byte {
 			return func(packed []byte) []byte {
 				rest, _ := codec.Decode(packed, into) // It has just been packed.
@@ -49,9 +49,9 @@ func valueFeed[T, V, Acc, Out any](value func(T) V, aggregate agg.Aggregate[V, A
 			}
 		}
 	} else if value != nil { // A number or a bool goes as it lies in memory, in a word.
-		f.pack = func(dst []byte, event T) []byte {
+		f.pack = func(dst []byte, event *T) []byte {
 			var word uint64
-			*(*V)(unsafe.Pointer(&word)) = value(event)
+			*(*V)(unsafe.Pointer(&word)) = value(*event)
 			return binary.NativeEndian.AppendUint64(dst, word)
 		}
 		decode = func(into *V) func([]byte) []byte {

@@ -59,7 +59,7 @@ type recallFilter[T any] struct {
 	accepts func(T) bool
 	names   []string
 	feeds   []feed[T]
-	packers []func([]byte, T) []byte
+	packers []func([]byte, *T) []byte
 }
 
 func newRecall[T any](v *view, inputs []*input[T], chosen []string) *recall[T] {
@@ -83,10 +83,11 @@ func newRecall[T any](v *view, inputs []*input[T], chosen []string) *recall[T] {
 	return r
 }
 
-func (r *recall[T]) pack(dst []byte, event T) []byte {
+func (r *recall[T]) pack(dst []byte, event *T) []byte {
+	copied := *event // Go would copy *event twice for each call.
 	for i := range r.filters {
-		if f := &r.filters[i]; f.accepts == nil || f.accepts(event) {
-			dst = binary.LittleEndian.AppendUint16(dst, uint16(i))
+		if f := &r.filters[i]; f.accepts == nil || f.accepts(copied) {
+			dst = binary.AppendUvarint(dst, uint64(i))
 			for _, pack := range f.packers {
 				dst = pack(dst, event)
 			}
@@ -114,8 +115,8 @@ func (r *recall[T]) unpacker(t *engine.Task, event *T, setup func(*engine.Task, 
 	setup(t, p)
 	return func(packed []byte) error {
 		for len(packed) > 0 {
-			filter := binary.LittleEndian.Uint16(packed)
-			packed = packed[2:]
+			filter, size := uvarint(packed, 0)
+			packed = packed[size:]
 			for _, read := range readers[filter] {
 				packed = read(packed, t.Meta.Time)
 			}
@@ -130,7 +131,7 @@ func (r *recall[T]) unpacker(t *engine.Task, event *T, setup func(*engine.Task, 
 // rewind returns what builds the view's tasks. Events are packed before they are
 // sorted, unless some feature needs them whole.
 func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt func(*engine.Task, func(T) error) func(In) error, setup func(*engine.Task, history.Past)) func(*engine.Task) {
-	if pack, ok := any(r.pack).(func([]byte, In) []byte); ok && !r.whole {
+	if pack, ok := any(r.pack).(func([]byte, *In) []byte); ok && !r.whole {
 		edge.Pack = pack
 		return func(t *engine.Task) { edge.Unpack(t, r.unpacker(t, nil, setup)) }
 	}
@@ -138,7 +139,8 @@ func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt func(*engine.T
 		current, packed := new(T), make([]byte, 0, 256)
 		count := r.unpacker(t, current, setup)
 		edge.Handle(t, adapt(t, func(event T) error {
-			*current, packed = event, r.pack(packed[:0], event)
+			*current = event
+			packed = r.pack(packed[:0], current)
 			return count(packed)
 		}))
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"reflect"
 	"unsafe"
+
+	"github.com/featurepipe/featurepipe/internal/stack"
 )
 
 // Codec stores values of type T in a compact binary form, for state and shuffles.
@@ -87,26 +89,5 @@ func (c *Codec[T]) HeapSize(v *T) int {
 // An element of a slice or map that would take no bytes is written as one zero byte.
 func (c *Codec[T]) Type() string { return c.shape }
 
-// binSink is always nil, which the compiler does not know.
-var binSink any
-
-// binAddress returns v without forcing *v to the heap, which would cost callers an
-// allocation per value. Plans never keep the address, and hand only copies to user code.
-// Those copies hold whatever *v points to, so the compiler must think that escapes.
-func binAddress[T any](v *T) unsafe.Pointer {
-	if binSink != nil {
-		binSink = *v
-	}
-	return binHide(unsafe.Pointer(v))
-}
-
-// binHide hides p from escape analysis. The directives keep the stack from moving
-// while the address is an integer.
-//
-//go:nosplit
-//go:nocheckptr
-//go:norace
-func binHide(p unsafe.Pointer) unsafe.Pointer {
-	address := uintptr(p)
-	return *(*unsafe.Pointer)(unsafe.Pointer(&address))
-}
+// binAddress is for plans, which never keep the address, and hand only copies to user code.
+func binAddress[T any](v *T) unsafe.Pointer { return unsafe.Pointer(stack.Lend(v)) }

@@ -43,6 +43,7 @@ func ProcessBroadcast[K, A, B, Out any](a Keyed[K, A], broadcast DataStream[B], 
 func Transform[In, Out any](in DataStream[In], id string, setup func(*Context[Out]) func(In) error) DataStream[Out] {
 	job := in.engine().Job()
 	job.Reserve(id)
+	job.KeepSequence()
 	out := engine.NewStream[Out](job)
 	in.engine().Consume(func(t *engine.Task) func(In) {
 		c := newContext(t, id, out)

@@ -28,11 +28,11 @@ func (s DataStream[T]) Rebalance() DataStream[T] { return s.exchange("Rebalance"
 // Partition sends each record to the task that choose returns for it, from 0 to tasks-1.
 func (s DataStream[T]) Partition(choose func(record T, tasks int) int) DataStream[T] {
 	name := callSite("Partition")
-	return s.exchange("Partition", func(t *engine.Task, tasks int) func(T) (int, state.Key) {
+	return s.exchange("Partition", func(t *engine.Task, tasks int) func(*T) (int, state.Key) {
 		self := t.NewOperator(name)
-		return func(record T) (int, state.Key) {
+		return func(record *T) (int, state.Key) {
 			t.Enter(self)
-			target := choose(record, tasks)
+			target := choose(*record, tasks)
 			if target < 0 || target >= tasks {
 				t.Fail(fmt.Errorf("it chose task %d of %d", target, tasks))
 				return engine.Nowhere, state.Key{}

@@ -16,7 +16,7 @@ func (r *Run) build() error {
 	}
 	for _, stage := range r.Job.stages {
 		count := r.Parallelism
-		if stage.options.Single {
+		if stage.options.Single && (!stage.options.shares || r.Goal == nil || r.Job.sequential) {
 			count = 1
 		}
 		for index := range count {
@@ -25,7 +25,7 @@ func (r *Run) build() error {
 				linked: map[any]any{}, handlers: map[any]func(*batch){}, wake: make(chan struct{}, 1),
 			}
 			if t.loop = t.receive; r.Batch {
-				t.spilled, t.replayers, t.bodies = r.Pool.NewFile(len(r.Job.stages)*state.Groups), map[any]func([]byte){}, map[any]*[]byte{}
+				t.spilled, t.replayers, t.fanouts = r.Pool.NewFile(len(r.Job.stages)*state.Groups), map[any]func([]byte){}, map[any]any{}
 			}
 			if stage.options.Keyed {
 				t.Store = r.db.NewStore(r.ctx, index, count, stage.options.Key.Types(), t.Fail)

@@ -69,7 +69,7 @@ func LateOutput[T any](t *Task, side *Stream[T]) func(T) {
 
 func (t *Task) setAside(cause Cause, reason error, record []byte) {
 	split := t.Run.splitName(t.Meta.Split)
-	if t.Run.Strict && cause == Bad && t.source != nil && t.operator == 0 {
+	if t.Run.Strict && cause == Bad && t.control != nil && t.operator == 0 {
 		t.Run.Fail(connector.Permanent(BadRecordError{fmt.Errorf("%s:%d: %w", split.name, t.Meta.Offset, reason)}))
 		t.interrupted()
 		return

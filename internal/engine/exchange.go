@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/featurepipe/featurepipe/internal/stack"
 	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
 )
@@ -129,21 +130,22 @@ const (
 )
 
 // A Router runs once per sending task. What it returns picks one of so many
-// receivers for each record, and gives its key if the receivers are keyed.
-type Router[T any] func(sender *Task, receivers int) func(T) (target int, key state.Key)
+// receivers for each record, and gives its key if the receivers are keyed. It only
+// borrows the record, since each copy of a large one stalls the processor.
+type Router[T any] func(sender *Task, receivers int) func(*T) (target int, key state.Key)
 
 // RoundRobin is the [Router] that spreads records evenly.
-func RoundRobin[T any](sender *Task, receivers int) func(T) (int, state.Key) {
+func RoundRobin[T any](sender *Task, receivers int) func(*T) (int, state.Key) {
 	next := sender.Index
-	return func(T) (int, state.Key) {
+	return func(*T) (int, state.Key) {
 		next = (next + 1) % receivers
 		return next, state.Key{}
 	}
 }
 
 // Broadcast is the [Router] that sends each record to every task.
-func Broadcast[T any](*Task, int) func(T) (int, state.Key) {
-	return func(T) (int, state.Key) { return Everywhere, state.Key{} }
+func Broadcast[T any](*Task, int) func(*T) (int, state.Key) {
+	return func(*T) (int, state.Key) { return Everywhere, state.Key{} }
 }
 
 // An Edge carries a stream to the tasks of a stage.
@@ -159,7 +161,7 @@ type Edge[T any] struct {
 	AsKnown bool
 	// Pack, in batch mode, appends only what the receiver needs of a record, which
 	// loses its position. See [Edge.Unpack].
-	Pack func(dst []byte, value T) []byte
+	Pack func(dst []byte, value *T) []byte
 
 	// codec stores records in batch mode. In a stream, it only weighs them.
 	codec *schemas.Codec[T]
@@ -207,7 +209,7 @@ func (e *Edge[T]) sender(t *Task, receivers []*Task, router Router[T]) func(T) {
 	route, weigh := router(t, len(receivers)), !e.codec.Flat()
 
 	return func(value T) {
-		target, key := route(value)
+		target, key := route(stack.Lend(&value))
 		targets := outputs
 		if target >= 0 {
 			targets = outputs[target : target+1]

@@ -9,6 +9,12 @@ import (
 // In batch mode a source merges nothing: it reads a few splits at a time, as they come,
 // and has no watermark until the last has ended. One that has no end is read as far as
 // it went at the start.
+//
+// A run with a goal saves no positions, so there a source has several tasks, which take
+// turns at the chunks of the first.
+
+// sharedChunks keep those tasks busy while a reader unpacks a large block.
+const sharedChunks = 32
 
 func (s *sourceTask[T]) gatherSplits(found []connector.Split[T]) {
 	splits := make([]*split[T], len(found))
@@ -20,7 +26,17 @@ func (s *sourceTask[T]) gatherSplits(found []connector.Split[T]) {
 		fetchers.SetLimit(s.Run.Parallelism)
 		for i, sp := range splits {
 			fetchers.Go(func() error {
+				for s.shared != nil && len(sp.spare) < sharedChunks/min(len(splits), s.Run.Parallelism) {
+					sp.spare <- new(connector.Chunk[T])
+				}
+				chunks := len(sp.spare)
 				s.Run.Fail(s.fetch(sp, found[i].Next))
+				for range chunks { // Wait until they have been processed, and let them go.
+					select {
+					case <-sp.spare:
+					case <-s.Run.ctx.Done():
+					}
+				}
 				return nil
 			})
 		}
@@ -35,6 +51,9 @@ func (s *sourceTask[T]) gather(news *arrival[T], b barrier) {
 	s.Enter(s.self)
 	switch {
 	case b.id != 0:
+		if s.Index > 0 {
+			s.judgeSuspects() // for the time of its oldest record
+		}
 		s.reachBarrier(b)
 	case news == nil:
 		s.settle()
@@ -42,9 +61,7 @@ func (s *sourceTask[T]) gather(news *arrival[T], b barrier) {
 		s.gatherChunk(news.split, news.chunk)
 		s.settle()
 		s.flush()
-	case news.split != nil:
-		news.split.spare = nil
-	default:
+	case news.split == nil:
 		s.judgeSuspects()
 		s.Progress.CaughtUp = true
 		if s.setIdle(true); s.Progress.Newest != MinTime {
@@ -56,7 +73,7 @@ func (s *sourceTask[T]) gather(news *arrival[T], b barrier) {
 
 func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 	s.pulled += pull(chunk.Records)
-	received := s.Run.Now()
+	received, newest := s.Run.Now(), MinTime
 	for i := 0; i < len(chunk.Records) && s.err == nil; i++ {
 		if record := &chunk.Records[i]; !s.admit(sp, record, received) {
 			s.passOver(sp, chunk, i)
@@ -64,7 +81,7 @@ func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 			if s.Run.ByArrival && record.Arrival == 0 { // as for a table that has no such column
 				s.Meta.Arrival = s.Meta.Time
 			}
-			sp.newest = max(sp.newest, s.Meta.Time)
+			newest = max(newest, s.Meta.Time)
 			s.release(&record.Value)
 		}
 	}
@@ -72,7 +89,9 @@ func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 	if !s.timing.Questions {
 		s.Run.Job.progress.read.Add(int64(len(chunk.Records)))
 	}
-	sp.position = chunk.End
+	if s.shared == nil {
+		sp.position, sp.newest = chunk.End, max(sp.newest, newest)
+	}
 	sp.spare <- chunk
 }
 

@@ -21,6 +21,7 @@ type Job struct {
 	mistakes   []error
 	stages     []*Stage
 	unbounded  bool
+	sequential bool
 	committers map[string]commitFunc
 	services   []Service
 	adjust     func(*Config)
@@ -42,6 +43,9 @@ func (j *Job) Name() string { return j.name }
 
 // Bounded reports whether all of the job's sources end by themselves.
 func (j *Job) Bounded() bool { return !j.unbounded }
+
+// KeepSequence says that some operator may rely on one task seeing all of a source's records.
+func (j *Job) KeepSequence() { j.sequential = true }
 
 // Mistake records an error in the job's definition, which keeps it from starting.
 func (j *Job) Mistake(format string, args ...any) {
@@ -125,6 +129,8 @@ type StageOptions struct {
 	Key   schemas.KeyParts
 	// Single keeps the stage to one task, whatever the job's parallelism.
 	Single bool
+	// shares lifts that in a run with a goal, unless the job is sequential.
+	shares bool
 }
 
 // NewStage adds a stage. Build runs once per task at every start, and must
@@ -151,7 +157,8 @@ func NewStream[T any](j *Job) Stream[T] { return Stream[T]{&node[T]{job: j}} }
 // Job returns the stream's job.
 func (s Stream[T]) Job() *Job { return s.node.job }
 
-// Consume fuses an operator to the stream. Build runs once in each task that feeds it.
+// Consume fuses an operator to the stream. Build runs once in each task that feeds it,
+// and may return nil if it needs no records.
 func (s Stream[T]) Consume(build func(*Task) func(T)) {
 	s.node.consumers = append(s.node.consumers, build)
 }
@@ -164,7 +171,9 @@ func (s Stream[T]) Link(t *Task) func(T) {
 	var consumers []func(T)
 	caller := t.operator
 	for _, build := range s.node.consumers {
-		consumers = append(consumers, build(t))
+		if consume := build(t); consume != nil {
+			consumers = append(consumers, consume)
+		}
 	}
 	t.operator = caller
 	emit := func(value T) {

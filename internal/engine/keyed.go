@@ -50,11 +50,11 @@ func (k Keyed[K, T]) Parts() schemas.KeyParts {
 func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] { return Connect(k.stream, to, k.Router) }
 
 // Router is the [Router] by key. It counts the records whose key is null, and sends them nowhere.
-func (k Keyed[K, T]) Router(t *Task, receivers int) func(T) (int, state.Key) {
+func (k Keyed[K, T]) Router(t *Task, receivers int) func(*T) (int, state.Key) {
 	operator, buf := t.NewOperator(k.name), make([]byte, 1, 64)
-	return func(value T) (int, state.Key) {
+	return func(value *T) (int, state.Key) {
 		t.Enter(operator)
-		encoded, ok := k.codec.Append(buf[:1], k.key(value))
+		encoded, ok := k.codec.Append(buf[:1], k.key(*value))
 		if !ok {
 			t.counts.NullKeys++
 			return Nowhere, state.Key{}

@@ -109,8 +109,8 @@ func (r *replay) sort(questions, others []*spill.Log) {
 	r.call(r.hooks.flush)
 }
 
-// tie puts questions first, and then keeps to the order of inputs, and of a source's
-// splits, which were read side by side.
+// tie puts questions first, and then keeps to the order of inputs. The records of a
+// source, whose splits and chunks were taken side by side, go by their positions.
 func (r *replay) tie(a, b shuffled) int {
 	linkA, a := a.link()
 	linkB, b := b.link()
@@ -122,15 +122,17 @@ func (r *replay) tie(a, b shuffled) int {
 		return -1
 	case inB.asks && !inA.asks:
 		return 1
-	case inA != inB || inA.sender.control == nil || inA.pile.packed:
+	case inA.edge != inB.edge || inA.sender.stage != inB.sender.stage || inA.sender.control == nil || inA.pile.packed:
 		return cmp.Compare(linkA, linkB)
 	case inA.pile.byArrival:
 		_, a = cutUvarint(a)
 		_, b = cutUvarint(b)
 	}
-	splitA, _ := cutUvarint(a)
-	splitB, _ := cutUvarint(b)
-	return cmp.Compare(splitA, splitB)
+	splitA, a := cutUvarint(a)
+	splitB, b := cutUvarint(b)
+	offsetA, _ := cutUvarint(a)
+	offsetB, _ := cutUvarint(b)
+	return cmp.Or(cmp.Compare(splitA, splitB), cmp.Compare(offsetA, offsetB))
 }
 
 func (r *replay) visit(record shuffled, newKey bool) bool {

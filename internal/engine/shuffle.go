@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/featurepipe/featurepipe/internal/spill"
+	"github.com/featurepipe/featurepipe/internal/stack"
 )
 
 // In batch mode a link carries encoded records, which its receiver piles up in one log
@@ -22,8 +23,10 @@ type shuffled []byte
 func (r shuffled) turn() int64 { return int64(binary.LittleEndian.Uint64(r)) }
 
 func (r shuffled) key() (key, rest []byte) {
-	size, rest := cutUvarint(r[8:])
-	return rest[:size], rest[size:]
+	if size := int(r[8]); size < 0x80 {
+		return r[9 : 9+size], r[9+size:]
+	}
+	return spill.Cut(r[8:])
 }
 
 func (r shuffled) link() (place uint64, rest []byte) {
@@ -66,15 +69,15 @@ func newPile(receiver *Task) *pile {
 // add takes many records at once, so that the cache misses of their logs overlap.
 func (p *pile) add(records []byte) error {
 	for len(records) > 0 {
-		var record shuffled
-		record, records = spill.Cut(records)
+		record, rest := spill.Cut(records)
 		log := &p.unkeyed
-		if key, _ := record.key(); len(key) > 0 {
+		if key, _ := shuffled(record).key(); len(key) > 0 {
 			log = &p.groups[int(key[0])-p.firstGroup]
 		}
-		if err := log.Add(record); err != nil {
+		if err := log.AddFramed(records[:len(records)-len(rest)]); err != nil {
 			return err
 		}
+		records = rest
 		p.count++
 	}
 	return nil
@@ -82,6 +85,16 @@ func (p *pile) add(records []byte) error {
 
 // beginShuffled appends a record up to its link, after the byte that spill.Frame needs.
 func beginShuffled(records []byte, turn int64, key []byte, link int) []byte {
+	const head, shortKey = 1 + 8 + 1, 1 + 8
+	if start := len(records); len(key) > 0 && len(key) <= shortKey && cap(key) >= shortKey && link < 0x80 && cap(records)-start > head+shortKey {
+		// The key was just written, as its group and one word. Any other loads would stall.
+		to := records[start : start+head+shortKey+1]
+		binary.LittleEndian.PutUint64(to[1:], uint64(turn))
+		to[head-1], to[head] = byte(len(key)), key[0]
+		binary.LittleEndian.PutUint64(to[head+1:], binary.LittleEndian.Uint64(key[1:shortKey]))
+		to[head+len(key)] = byte(link)
+		return records[:start+head+len(key)+1]
+	}
 	records = binary.LittleEndian.AppendUint64(append(records, 0), uint64(turn))
 	return binary.AppendUvarint(append(binary.AppendUvarint(records, uint64(len(key))), key...), uint64(link))
 }
@@ -111,24 +124,13 @@ func (e *Edge[T]) shuffler(t *Task, from Stream[T], to *Stage, router Router[T])
 		out.link.pile.byArrival, out.link.pile.packed = byArrival, e.Pack != nil
 	}
 	route, full := router(t, len(outputs)), 64*t.Run.batchSize(64)
-	// A stream's edges get each record in turn, and encode it once between them.
-	body, shared := t.bodies[from.node]
-	if !shared {
-		body = new(make([]byte, 0, 256))
-		t.bodies[from.node] = body
+	f, exists := t.fanouts[from.node].(*fanout[T])
+	if !exists {
+		f = &fanout[T]{body: make([]byte, 0, 256)}
+		t.fanouts[from.node] = f
 	}
-	wanted, packing := true, t.NewOperator(to.id)
-	t.OnOpen(func() error {
-		wanted = t.Run.tasks[to] != nil
-		return nil
-	})
-	return func(value T) {
-		if !shared {
-			*body = (*body)[:0]
-		}
-		if !wanted {
-			return
-		}
+	packing := t.NewOperator(to.id)
+	send := func(value *T) {
 		target, key := route(value)
 		targets := outputs
 		if target >= 0 {
@@ -154,16 +156,38 @@ func (e *Edge[T]) shuffler(t *Task, from Stream[T], to *Stage, router Router[T])
 			if e.Pack != nil {
 				records = e.Pack(records, value)
 			} else {
-				if len(*body) == 0 {
-					*body = e.codec.Append(t.appendPosition(*body), &value)
+				if len(f.body) == 0 {
+					f.body = e.codec.Append(t.appendPosition(f.body), value)
 				}
-				records = append(records, *body...)
+				records = append(records, f.body...)
 			}
 			if b.shuffled = spill.Frame(records, len(b.shuffled)); len(b.shuffled) > full {
 				out.send(barrier{})
 			}
 		}
 	}
+	t.OnOpen(func() error {
+		if t.Run.tasks[to] != nil { // It was not pruned.
+			f.edges = append(f.edges, send)
+		}
+		return nil
+	})
+	if exists {
+		return nil
+	}
+	return func(value T) {
+		f.body = f.body[:0]
+		for _, send := range f.edges {
+			send(stack.Lend(&value))
+		}
+	}
+}
+
+// A fanout gives a stream's records to all of its edges, which encode each only once.
+type fanout[T any] struct {
+	edges []func(*T)
+	body  []byte // the current record, if an edge has encoded it
+	_     pad
 }
 
 // Unpack is [Edge.Handle] for an edge that packs its records.

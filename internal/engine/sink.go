@@ -18,7 +18,7 @@ func To[T any](s Stream[T], id string, sink connector.Sink[T]) {
 	}
 	s.Consume(func(t *Task) func(T) {
 		if t.Run.Goal != nil {
-			return func(T) {}
+			return nil
 		}
 		operator, index := t.NewOperator(id), t.Run.Instance(id)
 		var writer connector.Writer[T]

@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/featurepipe/featurepipe/internal/spill"
+	"github.com/featurepipe/featurepipe/state"
 )
 
 // A sorter orders the records of one key group by key and turn. A group is a 256th of
@@ -25,6 +26,7 @@ type sorter struct {
 	keys           []sortedKey
 	slots          []int32 // a hash table of places in keys, plus one
 	counts         []int32
+	pulled         byte // keeps loads alive
 }
 
 type entry struct {
@@ -70,6 +72,11 @@ func (s *sorter) sort(file *spill.File, questions, others []*spill.Log, visit fu
 	}
 	s.order(asked)
 	for i, e := range s.entries {
+		if i%state.PrefetchSize == 0 { // Cache misses that are taken together overlap.
+			for _, next := range s.entries[i:min(i+state.PrefetchSize, len(s.entries))] {
+				s.pulled += s.records[next.at]
+			}
+		}
 		if !visit(s.record(e), i == 0 || e.key != s.entries[i-1].key) {
 			break
 		}

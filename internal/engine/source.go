@@ -44,7 +44,8 @@ func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T])
 		kept = new(NewStream[connector.Logged[T]](j))
 		To(*kept, "archive of "+id, archived.Archive())
 	}
-	j.NewStage(id, StageOptions{Single: true}, func(t *Task) error {
+	var shared chan arrival[T]
+	j.NewStage(id, StageOptions{Single: true, shares: !timing.Questions && input.Bounded()}, func(t *Task) error {
 		s := &sourceTask[T]{
 			Task: t, source: input, timing: timing, self: t.operator, emit: out.Link(t),
 			lag: timing.Disorder.Milliseconds() + 1, pace: newPace(t.Run.BatchSize),
@@ -55,7 +56,12 @@ func From[T any](j *Job, id string, input connector.Source[T], timing Timing[T])
 		}
 		t.control, t.loop, t.alignment = make(chan barrier, 1), s.read, &alignment{task: t}
 		t.alignment.reached.Store(MinTime)
-		t.source, s.suspects = s, newSuspects[T](t.Progress.Newest)
+		if s.suspects = newSuspects[T](t.Progress.Newest); t.Index == 0 {
+			t.source, shared = s, make(chan arrival[T], sharedChunks)
+		}
+		if t.Count > 1 {
+			s.shared = shared
+		}
 		for _, part := range t.Keep(id, s.save) {
 			if err := json.Unmarshal(part, &s.saved); err != nil {
 				return err
@@ -79,7 +85,8 @@ type sourceTask[T any] struct {
 	idleTimeout time.Duration
 
 	arrivals   chan arrival[T]
-	discovered bool // all splits are
+	shared     chan arrival[T] // brings the chunks that any of its tasks may take
+	discovered bool            // all splits are
 	finished   bool
 	merge[T]
 	suspects suspects[T]
@@ -153,8 +160,12 @@ func (s *sourceTask[T]) discover() error {
 }
 
 func (s *sourceTask[T]) announce(a arrival[T]) bool {
+	to := s.arrivals
+	if s.shared != nil && a.chunk != nil && a.chunk.Origins == nil { // Only one task can tell repeats.
+		to = s.shared
+	}
 	select {
-	case s.arrivals <- a:
+	case to <- a:
 		return true
 	case <-s.Run.ctx.Done():
 		return false
@@ -193,6 +204,7 @@ func (s *sourceTask[T]) fetch(sp *split[T], next func(context.Context, *connecto
 		reclaim(&chunk.Records)
 		*chunk = connector.Chunk[T]{Records: chunk.Records, Origins: chunk.Origins[:0]}
 		if err := next(s.Run.ctx, chunk); errors.Is(err, io.EOF) {
+			sp.spare <- chunk
 			break
 		} else if err != nil {
 			return s.wrap(err)
@@ -220,6 +232,8 @@ func (s *sourceTask[T]) read() {
 		var b barrier
 		select {
 		case a := <-s.arrivals:
+			news = &a
+		case a := <-s.shared:
 			news = &a
 		case b = <-s.control:
 		case <-wait:

@@ -84,7 +84,7 @@ type Task struct {
 	// Batch mode.
 	spilled     *spill.File // nil once the task has replayed it
 	replayers   map[any]func([]byte)
-	bodies      map[any]*[]byte // the current record of each stream, encoded
+	fanouts     map[any]any // by stream
 	keyWatchers []func()
 
 	checkpoint int64 // the one that will cover the current record

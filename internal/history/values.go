@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"reflect"
+	"strings"
 	"unsafe"
 )
 
@@ -12,6 +13,14 @@ import (
 
 // AppendNull appends a value that is not there.
 func AppendNull(dst []byte) []byte { return append(dst, 0) }
+
+// Append appends a value as a store gives it, which may be nil.
+func Append(dst []byte, value any) []byte {
+	if value == nil {
+		return AppendNull(dst)
+	}
+	return appendAny(append(dst, 1), reflect.ValueOf(value))
+}
 
 // Appender returns what appends a number, string or bool, or a slice of those.
 func Appender[V any]() func(dst []byte, value *V) []byte {
@@ -56,8 +65,8 @@ func appendAny(dst []byte, v reflect.Value) []byte {
 // Values are read from the front. The reader must know their types.
 type Values []byte
 
-// Next begins a value, and reports whether it is there.
-func (v *Values) Next() bool { return v.Bool() }
+// Next begins a value, and reports whether it is there. Past the end, none is.
+func (v *Values) Next() bool { return len(*v) > 0 && v.Bool() }
 
 // Bool and the methods below read a value that is there, or one element of a list.
 func (v *Values) Bool() bool { return v.take(1)[0] == 1 }
@@ -78,6 +87,57 @@ func (v *Values) Float() float64 { return math.Float64frombits(binary.LittleEndi
 
 // Bytes reads a string.
 func (v *Values) Bytes() []byte { return v.take(v.Uint()) }
+
+// Cut splits off the next value, whose type is named as in the catalogue.
+func (v *Values) Cut(typeName string) (value Values) {
+	all := *v
+	element, isList := strings.CutPrefix(typeName, "[]")
+	count := uint64(v.take(1)[0])
+	if isList && count > 0 {
+		count = v.Uint()
+	}
+	for range count {
+		switch element {
+		case "float64":
+			v.take(8)
+		case "string":
+			v.Bytes()
+		default:
+			v.Uint()
+		}
+	}
+	return all[:len(all)-len(*v)]
+}
+
+// Any undoes [Append] for the first value.
+func (v Values) Any(typeName string) any {
+	if !v.Next() {
+		return nil
+	}
+	element, isList := strings.CutPrefix(typeName, "[]")
+	switch element {
+	case "int64":
+		return oneOrList(&v, isList, (*Values).Int)
+	case "uint64":
+		return oneOrList(&v, isList, (*Values).Uint)
+	case "float64":
+		return oneOrList(&v, isList, (*Values).Float)
+	case "bool":
+		return oneOrList(&v, isList, (*Values).Bool)
+	}
+	return oneOrList(&v, isList, func(v *Values) string { return string(v.Bytes()) })
+}
+
+func oneOrList[V any](v *Values, isList bool, read func(*Values) V) any {
+	if !isList {
+		return read(v)
+	}
+	list := make([]V, v.Uint())
+	for i := range list {
+		list[i] = read(v)
+	}
+	return list
+}
 
 func (v *Values) take(size uint64) (taken []byte) {
 	taken, *v = (*v)[:size], (*v)[size:]
