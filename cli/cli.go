@@ -36,6 +36,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer, jobs ...J
 		Init     initCommand     `cmd:"" help:"Start a project of your own."`
 		Run      runCommand      `cmd:"" help:"Compute a job's features from Kafka or files."`
 		Backfill backfillCommand `cmd:"" help:"Write a training set: features as they were at past times."`
+		Audit    auditCommand    `cmd:"" help:"Check a sample of served features against history."`
 		Get      getCommand      `cmd:"" help:"Print the features of some keys."`
 		Serve    serveCommand    `cmd:"" help:"Serve features over gRPC, apart from the job."`
 	}

@@ -3,8 +3,11 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
 
 	"github.com/featurepipe/featurepipe/features"
+	"github.com/featurepipe/featurepipe/features/samples"
 	"github.com/featurepipe/featurepipe/serving"
 )
 
@@ -39,6 +42,7 @@ func (c *serveCommand) Run(ctx context.Context, a *app) error { return c.serve(c
 type serveFlags struct {
 	storeFlags
 	serverFlags `group:"Serving"`
+	sampleFlags
 }
 
 func (f *serveFlags) Run(ctx context.Context, a *app) error { return f.serve(ctx, a, "") }
@@ -52,8 +56,14 @@ func (f *serveFlags) serve(ctx context.Context, a *app, job string) (err error) 
 	if err != nil {
 		return errors.Join(err, server.Close())
 	}
+	sampled, endSampling, err := f.sample(a, store)
+	if err != nil {
+		return errors.Join(err, server.Close(), store.Close())
+	}
 	a.log.Info("serving gRPC", "addr", server.Addr())
-	return errors.Join(server.Serve(ctx, store), store.Close())
+	err = server.Serve(samples.Exempt(ctx), sampled)
+	endSampling()
+	return errors.Join(err, store.Close())
 }
 
 // storeFlags say where a job's features are.
@@ -96,4 +106,36 @@ func (f *serverFlags) listen(addr string) (*serving.Server, error) {
 		return nil, usagef("%w: set --token, or pass --insecure", err)
 	}
 	return server, err
+}
+
+type sampleFlags struct {
+	SampleDir   string   `group:"Serving" placeholder:"DIR" help:"Keep a sample of the rows that are served here, for the audit command."`
+	SampleRate  share    `group:"Serving" placeholder:"SHARE" help:"The share of rows to keep. Default: 0.001."`
+	SampleLimit byteSize `group:"Serving" placeholder:"SIZE" help:"Delete the oldest samples past this size. Default: 1GiB."`
+}
+
+// sample returns the store to serve, and what to call once it is served no more.
+func (f *sampleFlags) sample(a *app, store features.Store) (_ features.Store, end func(), err error) {
+	if *f == (sampleFlags{}) {
+		return store, func() {}, nil
+	} else if f.SampleDir == "" {
+		return nil, nil, usagef("--sample-rate and --sample-limit need --sample-dir")
+	}
+	log, err := samples.Open(store, f.SampleDir, samples.Options{Rate: float64(f.SampleRate), Limit: int64(f.SampleLimit), Logger: a.log})
+	if err != nil {
+		return nil, nil, err
+	}
+	return log, log.Close, nil
+}
+
+// share is a flag above zero, and at most one.
+type share float64
+
+func (s *share) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseFloat(string(text), 64)
+	if valid := err == nil && n > 0 && n <= 1; !valid {
+		return fmt.Errorf("want a number above 0 and at most 1, such as 0.001, not %q", text)
+	}
+	*s = share(n)
+	return nil
 }
