@@ -62,7 +62,8 @@ func newReplay(job *streaming.Job, chosen []string, options Options) (r *replay,
 	if r.dir, err = os.MkdirTemp(r.TempDir, "featurepipe-backfill-"); err != nil {
 		return nil, fmt.Errorf("make a temporary directory: %w", err)
 	}
-	r.pool = spill.NewPool(vfs.Default, r.dir, r.Memory/2)
+	const forFiles = 128 << 20 // the spine, and the buffers of readers and writers
+	r.pool = spill.NewPool(vfs.Default, r.dir, max(r.Memory/8*5-forFiles, r.Memory/8))
 	r.meter = startMeter(r.engine(), r.Progress)
 	return r, nil
 }

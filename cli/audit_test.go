@@ -61,3 +61,21 @@ assumed, without --arrival: each event was served within 1m0s of its own time; a
 	require.Contains(t, prog.fails(t, 2, "serve", "--data", data, "--sample-dir", dir, "--sample-rate", "5"), "at most 1")
 	require.Contains(t, prog.fails(t, 2, "serve", "--data", data, "--sample-rate", "1"), "need --sample-dir")
 }
+
+func TestAuditChecksAJobAgainstItsOwnArchive(t *testing.T) {
+	events, data, history, dir := newTopic(t), t.TempDir(), t.TempDir(), t.TempDir()
+	run := prog.start(t, events.run(data, "--archive", history, "--sample-dir", dir, "--sample-rate", "1")...)
+	addr := run.addr(t)
+	for n := 1; n <= 3; n++ {
+		events.send(event(1, "a"))
+		awaitCount(t, n, "--server", addr)
+	}
+	require.Zero(t, run.stop(), "%s", &run.stderr)
+
+	var report struct{ Features map[string]map[string]int }
+	require.NoError(t, json.Unmarshal([]byte(prog.ok(t, "audit", "--input", history, "--arrival", "_arrival", "--samples", dir, "--json")), &report))
+	counts := report.Features["user__n_1h"]
+	require.GreaterOrEqual(t, counts["agree"], 3)
+	require.Equal(t, counts["checked"], counts["agree"]+counts["lag"]+counts["late_arrival"])
+	require.Zero(t, report.Features["pair__n_1h"]["checked"], "health probes are not sampled")
+}

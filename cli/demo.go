@@ -69,7 +69,7 @@ func (c *demoCommand) Run(ctx context.Context, a *app) (err error) {
 	store := features.Embedded(job)
 	group.Go(func() error {
 		defer stop()
-		return runServing(ctx, job, streaming.Config{Data: data, Logger: a.log}, func(serve func(*serving.Server)) error {
+		return runServing(ctx, job, store, streaming.Config{Data: data, Logger: a.log}, func(serve func(*serving.Server)) error {
 			server, err := c.listen(c.GRPC)
 			if c.GRPC == "" && errors.Is(err, syscall.EADDRINUSE) {
 				server, err = c.listen("127.0.0.1:0")

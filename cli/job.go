@@ -3,10 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -16,6 +18,8 @@ type Job interface {
 	jobName() string
 	// build defines the job on the input that the flags name, or on none if nil.
 	build(*inputFlags) (*streaming.Job, error)
+	// timeColumns names the fields of its events that are times.
+	timeColumns() []string
 	// buildDemo returns a nil job if there is no demo.
 	buildDemo() (*streaming.Job, display)
 }
@@ -52,6 +56,17 @@ func (j EventJob[T]) WithDemo(demo Demo[T]) EventJob[T] {
 }
 
 func (j EventJob[T]) jobName() string { return j.name }
+
+func (EventJob[T]) timeColumns() (names []string) {
+	if t := reflect.TypeFor[T](); t.Kind() == reflect.Struct {
+		for _, field := range reflect.VisibleFields(t) {
+			if field.Type == reflect.TypeFor[time.Time]() {
+				names = append(names, schemas.ColumnName(field))
+			}
+		}
+	}
+	return names
+}
 
 func (j EventJob[T]) build(input *inputFlags) (*streaming.Job, error) {
 	if input == nil {

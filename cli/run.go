@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/featurepipe/featurepipe/features"
+	"github.com/featurepipe/featurepipe/features/samples"
 	"github.com/featurepipe/featurepipe/serving"
 	"github.com/featurepipe/featurepipe/streaming"
 )
@@ -29,8 +30,10 @@ type runCommand struct {
 	Data  string `required:"" placeholder:"DIR" help:"Where the job keeps its state, checkpoints and dead letters."`
 	Redis string `placeholder:"URL" help:"Also publish the features to this Redis."`
 	inputFlags
+	Archive string `group:"Kafka" placeholder:"DIR" help:"Keep every event here as Parquet, with its offset, for later use as --input."`
 	engineFlags
 	serverFlags `group:"Serving"`
+	sampleFlags
 }
 
 type engineFlags struct {
@@ -49,6 +52,8 @@ type engineFlags struct {
 	RetainedCheckpoints count     `group:"Recovery" placeholder:"N" help:"Checkpoints to keep. Default: 3."`
 	Restarts            allowance `group:"Recovery" placeholder:"N" help:"Restarts in a row before a failing job gives up. Default: 10 on Kafka, 2 on files."`
 	DropUnclaimedState  bool      `group:"Recovery" help:"Resume even if the checkpoint has state that the job no longer declares, and delete it."`
+	KeepState           []string  `group:"Recovery" placeholder:"FEATURES" help:"Let these features, such as user__spend, keep their state although they now treat events differently."`
+	Fill                []string  `group:"Recovery" sep:"none" placeholder:"PATH" help:"Before going on, fill the features that need history from these files."`
 }
 
 func (runCommand) Help() string {
@@ -66,7 +71,12 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	for _, input := range c.Input {
 		if within(c.Data, input) {
 			return usagef("--data %s is within --input %s, so the job would read its own files: move one of them", c.Data, input)
+		} else if c.SampleDir != "" && within(c.SampleDir, input) {
+			return usagef("--sample-dir %s is within --input %s, so the job would read samples as events: move one of them", c.SampleDir, input)
 		}
+	}
+	if c.archive = c.Archive; c.Archive != "" && len(c.Kafka) == 0 {
+		return usagef("--archive keeps what --kafka brings: to read an archive, give it as --input")
 	}
 	chosen, err := a.jobNamed(c.Job)
 	if err != nil {
@@ -76,15 +86,22 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	if err != nil {
 		return err
 	}
+	if err := c.fillFrom(chosen, job); err != nil {
+		return err
+	}
 	if c.Redis != "" {
 		features.PublishTo(job, c.Redis)
 	}
+	store, endSampling, err := c.sample(a, features.Embedded(job))
+	if err != nil {
+		return err
+	}
+	defer endSampling()
 	config := c.config(a)
-	// The limit covers what Go manages. The rest is for the executable and Pebble's cache.
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(max(config.Memory/8*7-32<<20, config.Memory/4*3)))
+	defer limitMemory(config.Memory)()
 
 	began := time.Now()
-	err = runServing(ctx, job, config, func(serve func(*serving.Server)) error {
+	err = runServing(ctx, job, store, config, func(serve func(*serving.Server)) error {
 		if c.GRPC == "" && (len(c.Kafka) == 0 || c.batch()) {
 			return nil
 		}
@@ -107,6 +124,12 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 }
 
 func (c *runCommand) batch() bool { return c.Mode == "batch" || c.Mode == "" && len(c.Kafka) == 0 }
+
+// limitMemory covers what Go manages. The rest is for the executable and Pebble's cache.
+func limitMemory(memory int64) (undo func()) {
+	before := debug.SetMemoryLimit(max(memory/8*7-32<<20, memory/4*3))
+	return func() { debug.SetMemoryLimit(before) }
+}
 
 func within(path, dir string) bool {
 	path, _ = filepath.Abs(path) // Without a working directory, the job fails later.
@@ -132,17 +155,17 @@ func (c *runCommand) config(a *app) streaming.Config {
 		TrustDates:          c.TrustDates,
 		Drain:               c.Drain,
 		DropUnclaimedState:  c.DropUnclaimedState,
+		KeepState:           c.KeepState,
 		Logger:              a.log,
 	}
 }
 
 // runServing runs a job and serves its store on the socket in its data directory.
 // Once it holds that directory's lock it calls started, which may add servers.
-func runServing(ctx context.Context, job *streaming.Job, config streaming.Config, started func(serve func(*serving.Server)) error) error {
-	store := features.Embedded(job)
+func runServing(ctx context.Context, job *streaming.Job, store features.Store, config streaming.Config, started func(serve func(*serving.Server)) error) error {
 	servers, ctx := errgroup.WithContext(ctx) // a server that fails stops the job
 	// The socket outlasts the last checkpoint, so that nobody turns to the one before.
-	untilEnd, end := context.WithCancel(context.Background())
+	untilEnd, end := context.WithCancel(samples.Exempt(context.Background()))
 	serve := func(server *serving.Server) {
 		servers.Go(func() error { return server.Serve(untilEnd, store) })
 	}
@@ -170,17 +193,13 @@ func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats,
 		return fmt.Errorf("every record was bad (%s, kept in %s; to read them again, use a new --data); the first: %s",
 			humanize.Comma(bad), deadLetters, stats.FirstDeadLetter)
 	}
-	lines := []string{fmt.Sprintf("%s: read %s %s in %v (%s/s)", job,
-		humanize.Comma(stats.Records), english.PluralWord(int(stats.Records), "event", ""),
+	lines := []string{fmt.Sprintf("%s: read %s in %v (%s/s)", job, counted(stats.Records, "event"),
 		took.Round(time.Millisecond), humanize.Comma(int64(float64(stats.Records)/took.Seconds())))}
-	var causes []string
-	for _, cause := range slices.Sorted(maps.Keys(stats.DeadLetters)) {
-		if n := stats.DeadLetters[cause]; n > 0 {
-			causes = append(causes, humanize.Comma(n)+" "+cause)
-		}
+	if len(stats.DeadLetters) > 0 {
+		lines = append(lines, fmt.Sprintf("dead letters: %s, in %s; the first: %s", byCause(stats.DeadLetters), deadLetters, stats.FirstDeadLetter))
 	}
-	if len(causes) > 0 {
-		lines = append(lines, fmt.Sprintf("dead letters: %s, in %s; the first: %s", strings.Join(causes, ", "), deadLetters, stats.FirstDeadLetter))
+	if stats.Repeats > 0 {
+		lines = append(lines, "skipped as already counted: "+humanize.Comma(stats.Repeats))
 	}
 	if stats.NullKeys > 0 {
 		lines = append(lines, "null keys skipped: "+humanize.Comma(stats.NullKeys))
@@ -195,4 +214,16 @@ func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats,
 	}
 	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
 	return err
+}
+
+func counted(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
+}
+
+func byCause(deadLetters map[string]int64) string {
+	var causes []string
+	for _, cause := range slices.Sorted(maps.Keys(deadLetters)) {
+		causes = append(causes, humanize.Comma(deadLetters[cause])+" "+cause)
+	}
+	return strings.Join(causes, ", ")
 }

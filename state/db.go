@@ -45,6 +45,7 @@ type DB struct {
 
 	tables  map[string]TableInfo
 	claimed map[string]bool
+	changes []Change
 
 	stores int64
 	budget int64        // for the caches of all stores
@@ -101,10 +102,15 @@ func (db *DB) claim(name, shape string) (id uint16, err error) {
 		}
 		db.tables[name] = info
 	}
-	db.claimed[name] = true
-	if info.Type != shape {
-		return 0, fmt.Errorf("state %q was stored as %s, and cannot be read as %s", name, info.Type, shape)
+	if change := (Change{Table: name, Action: "kept"}); !db.claimed[name] {
+		if !known {
+			change.Action = "added"
+		} else if info.Type != shape {
+			change.Action, change.Reason = "refused", fmt.Sprintf("it was stored as %s, and cannot be read as %s", info.Type, shape)
+		}
+		db.changes = append(db.changes, change)
 	}
+	db.claimed[name] = true
 	return info.ID, nil
 }
 

@@ -83,6 +83,9 @@ type Config struct {
 	// DropUnclaimedState lets the job resume from a checkpoint that has state which
 	// it no longer declares, and deletes that state.
 	DropUnclaimedState bool
+	// KeepState names features, as "user__spend", that keep their state although they
+	// now treat events differently. Without it, or a new version, the job refuses to resume.
+	KeepState []string
 
 	// OnStart is called once, when the job has Data to itself.
 	OnStart func() error
@@ -106,6 +109,11 @@ func (j *Job) Run(ctx context.Context, config Config) error {
 	if err := config.check(); err != nil {
 		return err
 	}
+	return j.engine().Run(ctx, j.complete(config))
+}
+
+// complete fills in the defaults.
+func (j *Job) complete(config Config) engine.Config {
 	restarts := 10
 	if config.Batch || j.engine().Bounded() {
 		restarts = 2
@@ -115,7 +123,7 @@ func (j *Job) Run(ctx context.Context, config Config) error {
 		fs, config.Data = vfs.NewMem(), "memory"
 	}
 	interval := cmp.Or(config.CheckpointInterval, 10*time.Second)
-	return j.engine().Run(ctx, engine.Config{
+	return engine.Config{
 		FS:          fs,
 		Dir:         config.Data,
 		Parallelism: cmp.Or(config.Parallelism, min(runtime.GOMAXPROCS(0), state.Groups)),
@@ -136,10 +144,11 @@ func (j *Job) Run(ctx context.Context, config Config) error {
 		TrustDates:    config.TrustDates,
 		Drain:         config.Drain,
 		DropUnclaimed: config.DropUnclaimedState,
+		KeepState:     config.KeepState,
 		OnStart:       config.OnStart,
 		Logger:        cmp.Or(config.Logger, slog.Default()),
 		Now:           func() int64 { return time.Now().UnixMilli() },
-	})
+	}
 }
 
 func (c Config) check() error {

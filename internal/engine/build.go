@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +15,7 @@ func (r *Run) build() error {
 	}
 	for _, stage := range r.Job.stages {
 		count := r.Parallelism
-		if stage.options.Single && (!stage.options.shares || r.Goal == nil || r.Job.sequential) {
+		if stage.options.Single && (!stage.options.shares || !r.forgets() || r.Job.sequential) {
 			count = 1
 		}
 		for index := range count {
@@ -78,23 +77,4 @@ func (r *Run) prune() {
 	for _, t := range r.all {
 		t.outputs = slices.DeleteFunc(t.outputs, func(out *output) bool { return !needed[out.link.receiver.stage] })
 	}
-}
-
-// dropUnclaimed refuses to lose state by accident, as a renamed operator would.
-func (r *Run) dropUnclaimed() error {
-	tables := r.db.Unclaimed()
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Restored.State)), func(name string) bool { return r.claimed[name] })
-	if names = append(names, tables...); len(names) == 0 {
-		return nil
-	}
-	if !r.DropUnclaimed {
-		return fmt.Errorf("checkpoint %d has state that the job no longer declares: %q; "+
-			"restore those ids, or let it go with --drop-unclaimed-state (Config.DropUnclaimedState)", r.Restored.ID, names)
-	}
-	r.Logger.Warn("dropping state", "names", names)
-	var err error
-	for _, table := range tables {
-		err = errors.Join(err, r.db.Drop(table))
-	}
-	return err
 }

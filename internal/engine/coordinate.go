@@ -100,7 +100,7 @@ func (r *Run) checkpoint(c *checkpoint.Coordinator, b barrier) error {
 		return fmt.Errorf("write dead letters: %w", err)
 	}
 
-	if r.Goal != nil {
+	if r.forgets() {
 		r.complete(m, waiting)
 		return nil
 	}

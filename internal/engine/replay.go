@@ -103,7 +103,7 @@ func (r *replay) sort(questions, others []*spill.Log) {
 	r.mu.Lock()
 	defer func() { r.Run.sorters <- s }()
 	s.tie = r.tie
-	r.Fail(s.sort(r.spilled, questions, others, r.visit))
+	r.Fail(s.sort(questions, others, r.visit))
 	r.endKey()
 	r.Meta, r.Key = Meta{}, state.Key{}
 	r.call(r.hooks.flush)
@@ -203,7 +203,7 @@ func (r *replay) endKey() {
 		return
 	}
 	r.reach(r.to)
-	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.Goal != nil && r.err == nil {
+	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.forgets() && r.err == nil {
 		r.Store.Discard()
 	}
 }

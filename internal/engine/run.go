@@ -44,6 +44,7 @@ type Run struct {
 	all       []*Task
 	sources   []source
 	claimed   map[string]bool
+	changes   []Change
 	instances map[string]int
 	acks      chan ack
 	ended     chan struct{} // a value for each source that has
@@ -76,6 +77,8 @@ func (r *Run) Context() context.Context { return r.ctx }
 
 // Bounded reports whether the input ends by itself.
 func (r *Run) Bounded() bool { return r.Batch || r.Job.Bounded() }
+
+func (r *Run) forgets() bool { return r.Goal != nil && !r.Lasting }
 
 // Fail ends the attempt, unless err is nil. Any goroutine may call it.
 func (r *Run) Fail(err error) {
@@ -146,15 +149,10 @@ func (r *Run) start() error {
 	if err := r.restore(); err != nil {
 		return err
 	}
-	for _, service := range r.Job.services {
-		if err := service.Prepare(r); err != nil {
-			return connector.Permanent(err)
-		}
-	}
-	if err := r.build(); err != nil {
+	if err := r.plan(); err != nil {
 		return connector.Permanent(err)
 	}
-	if err := r.dropUnclaimed(); err != nil {
+	if err := r.upgrade(); err != nil {
 		return err
 	}
 	for _, s := range r.sources {
@@ -186,8 +184,8 @@ func (r *Run) start() error {
 	return r.storage.RecordRun(run)
 }
 
-// restore rebuilds the working state from the newest checkpoint alone.
-func (r *Run) restore() error {
+// choose finds what the run resumes from. It writes nothing.
+func (r *Run) choose() error {
 	last, err := r.storage.LastRun()
 	if err != nil {
 		return err
@@ -204,7 +202,14 @@ func (r *Run) restore() error {
 	r.Replaying = last.Final != r.Restored.ID
 	// The clock also orders processes that share no directory.
 	r.Epoch, r.LastEpoch = max(last.Epoch+1, time.Now().UnixMilli()), last.Epoch
+	return nil
+}
 
+// restore rebuilds the working state from that alone.
+func (r *Run) restore() (err error) {
+	if err := r.choose(); err != nil {
+		return err
+	}
 	if err := r.FS.RemoveAll(r.workPath()); err != nil {
 		return err
 	}

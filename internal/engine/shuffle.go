@@ -219,7 +219,7 @@ func (r *Run) preparePiles() {
 	}
 	r.sorters = make(chan *sorter, r.Parallelism)
 	for range r.Parallelism {
-		// A record's entries may take as much again as its bytes, and a buffer may be half empty.
-		r.sorters <- &sorter{limit: int(min(max(r.Memory/32/int64(r.Parallelism), 4<<10), 64<<20))}
+		// A record's entries may take as much again as its bytes.
+		r.sorters <- &sorter{pool: r.Pool, limit: int(min(max(r.Memory/16/int64(r.Parallelism), 4<<10), 64<<20))}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"math/bits"
 	"slices"
 
@@ -17,6 +18,7 @@ import (
 // the input, and so mostly fits in the processor's cache. One that does not even fit
 // in the limit is sorted in runs, which are merged.
 type sorter struct {
+	pool  *spill.Pool
 	limit int
 	// tie orders two records of one key and turn, or leaves them as they came.
 	tie func(a, b shuffled) int
@@ -43,8 +45,10 @@ type sortedKey struct {
 
 // sort empties the logs, and gives their records to visit until it returns false. With
 // questions, it may leave out the records that no question of their key follows.
-func (s *sorter) sort(file *spill.File, questions, others []*spill.Log, visit func(record shuffled, newKey bool) bool) (err error) {
+func (s *sorter) sort(questions, others []*spill.Log, visit func(record shuffled, newKey bool) bool) (err error) {
 	var runs []*run
+	file := s.pool.NewFile(1) // of its own, to be gone before the system would write it out
+	defer func() { err = errors.Join(err, file.Close()) }()
 	s.records = s.records[:0]
 	asked := 0
 	for i, log := range slices.Concat(questions, others) {

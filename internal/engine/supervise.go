@@ -32,11 +32,16 @@ type Config struct {
 	IdleTimeout, MaxFuture           time.Duration
 	TrustDates, Drain, DropUnclaimed bool
 
+	// KeepState names the features that go on with their state though they behave differently.
+	KeepState []string
+
 	// Batch sorts the input by key and time, and takes one checkpoint, at the end.
 	Batch bool
 	// With a Goal, a batch run is only for what those stages do: it runs no other that
 	// they do not need, writes to no sink, and forgets each key when it is done.
 	Goal []*Stage
+	// Lasting makes such a run keep its state all the same, in a checkpoint.
+	Lasting bool
 	// ByArrival says that records tell when they really arrived. What a keyed operator
 	// emits then arrives with the last of the key's records that it had seen.
 	ByArrival bool
