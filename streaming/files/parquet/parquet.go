@@ -1,5 +1,4 @@
-// Package parquet lets a [files.Sink] write Parquet. It is a package of its own so
-// that other jobs do not link Apache Arrow.
+// Package parquet lets a [files.Sink] write Parquet.
 package parquet
 
 import (
