@@ -65,18 +65,19 @@ func (c *Codec[T]) HeapSize(v *T) int {
 	return c.plan.heapSize(binAddress(v), 0)
 }
 
-// Type describes the stored shape, such as {Count:int,Shops:[]string}. Codecs with equal
-// descriptions read each other's bytes, except that a number too large for a narrower
-// field is an error. The grammar, with the encoding of each form:
+// Type describes the stored shape, such as {Count:int64,Shops:[]string}. Codecs with equal
+// shapes read each other's bytes; for the others, see [NewConverter]. The grammar, with
+// the encoding of each form:
 //
 //	bool         one byte, 0 or 1
-//	int          zigzag varint: every integer type that fits in an int64
-//	uint         varint: uint, uint64 and uintptr
-//	float        a count of bytes, then a float64's bytes, high first, less trailing zeros
-//	complex      two floats
+//	int64        zigzag varint; so are int8, int16, int32, uint8, uint16 and uint32
+//	uint64       varint
+//	float64      a count of bytes, then the bytes, high first, less trailing zeros
+//	float32      as the float64 of the same value
+//	complex128   two floats; so is complex64
 //	string       varint length, bytes
 //	bytes        varint length+1 (0 is nil), bytes
-//	binary       varint length, the result of MarshalBinary
+//	binary       varint length+1 (0 is the zero value), the result of MarshalBinary
 //	time         three ints: Unix seconds, nanoseconds, seconds east of UTC
 //	?T           pointer or Optional: a bool, then T if it is true
 //	[]T          varint length+1 (0 is nil), elements
@@ -84,6 +85,7 @@ func (c *Codec[T]) HeapSize(v *T) int {
 //	[N]T         N elements
 //	[N]byte      N bytes
 //	{A:T,B:T}    the fields, sorted by Go name; an embedded field is named after its type
+//	{A(Old):T}   a field tagged `featurepipe:"was=Old"`; A() is one tagged `featurepipe:"new"`
 //	^N           recursion: the form that encloses this one, N levels up
 //
 // An element of a slice or map that would take no bytes is written as one zero byte.

@@ -110,5 +110,5 @@ func (s *binStep) appendMarshaled(dst []byte, p unsafe.Pointer) []byte {
 	if err != nil {
 		panic(fmt.Errorf("store %s: %w", s.path, err))
 	}
-	return binAppendString(dst, data)
+	return append(binAppendLength(dst, len(data), false), data...)
 }

@@ -127,7 +127,11 @@ func (s *binStep) decodeMap(r *binReader, p unsafe.Pointer, depth int) {
 }
 
 func (s *binStep) decodeMarshaled(r *binReader, p unsafe.Pointer) {
-	data := r.take(r.uint())
+	n := r.uint()
+	if n == 0 { // A Converter added the field, and could not ask the type for its zero.
+		return
+	}
+	data := r.take(n - 1)
 	if r.err != nil {
 		return
 	}

@@ -76,6 +76,9 @@ func (c binCompiler) addSteps(plan *binPlan, t reflect.Type, offset uintptr, pat
 		return fmt.Errorf("cannot store %s: its type is %s, and funcs, channels, interfaces and unsafe pointers have no stored form", path, t)
 	case binStruct:
 		for _, field := range binFields(t) {
+			if tag := field.Tag.Get(binTag); !binTagPattern.MatchString(tag) {
+				return fmt.Errorf(`cannot store %s.%s: its %s tag is %q, and must be "was=OldName" or "new"`, path, field.Name, binTag, tag)
+			}
 			if err := c.addSteps(plan, field.Type, offset+field.Offset, path+"."+field.Name); err != nil {
 				return err
 			}

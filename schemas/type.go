@@ -4,6 +4,7 @@ import (
 	"encoding"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -33,12 +34,6 @@ const (
 	binMap
 	binStruct
 )
-
-var binScalarNames = map[binKind]string{
-	binBool: "bool", binInt64: "int", binNarrowInt: "int", binUint: "uint",
-	binFloat64: "float", binFloat32: "float", binComplex: "complex",
-	binString: "string", binBytes: "bytes", binTime: "time", binMarshaler: "binary",
-}
 
 func binKindOf(t reflect.Type) binKind {
 	if kind := binLayoutOf(t); kind == binTime || !binMarshals(t) {
@@ -158,7 +153,7 @@ func binDescribe(t reflect.Type, outer []reflect.Type) string {
 		return fmt.Sprintf("^%d", len(outer)-i)
 	}
 	outer = append(outer, t)
-	switch kind := binKindOf(t); kind {
+	switch binKindOf(t) {
 	case binOptional:
 		return "?" + binDescribe(t.Field(0).Type, outer)
 	case binPointer:
@@ -174,10 +169,37 @@ func binDescribe(t reflect.Type, outer []reflect.Type) string {
 	case binStruct:
 		var fields []string
 		for _, field := range binFields(t) {
-			fields = append(fields, field.Name+":"+binDescribe(field.Type, outer))
+			fields = append(fields, field.Name+binOrigin(field)+":"+binDescribe(field.Type, outer))
 		}
 		return "{" + strings.Join(fields, ",") + "}"
-	default:
-		return binScalarNames[kind]
+	case binBytes:
+		return "bytes"
+	case binTime:
+		return "time"
+	case binMarshaler:
+		return "binary"
+	case binInt64, binNarrowInt:
+		if binIntegerOf(t).signed {
+			return fmt.Sprintf("int%d", t.Bits())
+		}
+	case binUint:
+		return "uint64"
 	}
+	return t.Kind().String()
+}
+
+// binTag is the key of the struct tag that says where a field's stored values come from.
+const binTag = "featurepipe"
+
+var binTagPattern = regexp.MustCompile(`^(|new|was=` + shapeName + `)$`)
+
+// binOrigin writes a field's tag in the grammar of [Codec.Type].
+func binOrigin(field reflect.StructField) string {
+	tag := field.Tag.Get(binTag)
+	if old, renamed := strings.CutPrefix(tag, "was="); renamed {
+		return "(" + old + ")"
+	} else if tag == "new" {
+		return "()"
+	}
+	return ""
 }
