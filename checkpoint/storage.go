@@ -222,3 +222,21 @@ func (s *Storage) Retain(count int) error {
 	}
 	return err
 }
+
+// ReadDocument reads a side document, and leaves value alone if there is none. Side
+// documents lie outside the checkpoints, and do not go back with them.
+func (s *Storage) ReadDocument(name string, value any) error {
+	if err := readDocument(s.fs, s.fs.PathJoin(s.dir, name), value); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// WriteDocument replaces a side document, durably and atomically, with a value as JSON.
+// Its name is a word, such as "erased".
+func (s *Storage) WriteDocument(name string, value any) error {
+	if err := s.fs.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	return writeDocument(s.fs, s.fs.PathJoin(s.dir, name), value)
+}

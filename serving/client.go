@@ -20,6 +20,7 @@ import (
 type Client struct {
 	conn    *grpc.ClientConn
 	service pb.FeatureServiceClient
+	admin   pb.AdminServiceClient
 }
 
 // Dial returns a client of the server at HOST:PORT or unix:PATH. It connects when
@@ -47,7 +48,7 @@ func Dial(addr string, options ...grpc.DialOption) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{conn, pb.NewFeatureServiceClient(conn)}, nil
+	return &Client{conn, pb.NewFeatureServiceClient(conn), pb.NewAdminServiceClient(conn)}, nil
 }
 
 // Close ends the connection, and any calls in flight.

@@ -37,6 +37,8 @@ type Options struct {
 	Insecure bool
 	// Grace bounds the wait for calls in flight at shutdown. The default is 5s.
 	Grace time.Duration
+	// Admin, if set, answers AdminService, behind the same token.
+	Admin Admin
 }
 
 // A Server holds an address, on which [Server.Serve] answers.
@@ -103,6 +105,9 @@ func (s *Server) Serve(ctx context.Context, store features.Store) error {
 	}
 	server, service, healthServer := grpc.NewServer(options...), service{store: store}, health.NewServer()
 	pb.RegisterFeatureServiceServer(server, service)
+	if s.options.Admin != nil {
+		pb.RegisterAdminServiceServer(server, adminService{admin: s.options.Admin})
+	}
 	healthpb.RegisterHealthServer(server, healthServer)
 	reflection.Register(server)
 	service.reportHealth(ctx, healthServer)

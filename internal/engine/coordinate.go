@@ -16,7 +16,7 @@ var errAbandoned = connector.Permanent(errors.New("stopped before the batch was 
 
 // coordinate takes checkpoints, one at a time, until the last.
 func (r *Run) coordinate(stop context.Context) error {
-	c := checkpoint.NewCoordinator(r.Checkpoints, r.Restored.ID, time.Now())
+	r.schedule = checkpoint.NewCoordinator(r.Checkpoints, r.Restored.ID, time.Now())
 	due := time.NewTimer(r.Checkpoints.Interval)
 	defer due.Stop()
 	if r.Batch {
@@ -32,35 +32,38 @@ func (r *Run) coordinate(stop context.Context) error {
 		case <-r.ctx.Done():
 			return context.Cause(r.ctx)
 		case <-stop.Done():
-			return r.finish(c, barrier{stop: true})
+			return r.finish(barrier{stop: true})
 		case <-r.ended:
 			reading--
+			continue
+		case serve := <-r.call.requests:
+			serve(r)
 			continue
 		case outcome = <-r.Triggers:
 		case <-due.C:
 		}
-		err := r.checkpoint(c, barrier{})
+		err := r.checkpoint(barrier{})
 		if outcome != nil {
 			outcome <- err
 		}
 		if err != nil {
 			return err
 		}
-		due.Reset(time.Until(c.Due()))
+		due.Reset(time.Until(r.schedule.Due()))
 	}
 	r.InputEnded = true
-	return r.finish(c, barrier{stop: true, drain: r.Drain})
+	return r.finish(barrier{stop: true, drain: r.Drain})
 }
 
-func (r *Run) finish(c *checkpoint.Coordinator, last barrier) error {
-	if err := r.checkpoint(c, last); err != nil {
+func (r *Run) finish(last barrier) error {
+	if err := r.checkpoint(last); err != nil {
 		return err
 	}
 	var unfinished error
 	for _, service := range r.Job.services {
 		changed, err := service.Finish(r)
 		if unfinished = errors.Join(unfinished, err); changed && err == nil {
-			if err := r.checkpoint(c, last); err != nil {
+			if err := r.checkpoint(last); err != nil {
 				return err
 			}
 		}
@@ -75,15 +78,16 @@ func (r *Run) finish(c *checkpoint.Coordinator, last barrier) error {
 }
 
 // checkpoint returns an error only if the attempt cannot go on.
-func (r *Run) checkpoint(c *checkpoint.Coordinator, b barrier) error {
+func (r *Run) checkpoint(b barrier) error {
 	began := time.Now()
-	b.id = c.Begin(began)
+	b.id = r.schedule.Begin(began)
 	m := &checkpoint.Manifest{
 		ID: b.id, Job: r.Job.name, Lineage: r.Lineage, Created: began.UTC(), Newest: MinTime,
 		Tables: r.db.Tables(), State: map[string][][]byte{}, Notes: map[string][][]byte{},
 	}
 	fatal := func(failure error) error {
-		if err := c.End(time.Now(), failure); err != nil {
+		r.lastFailure = failure
+		if err := r.schedule.End(time.Now(), failure); err != nil {
 			return err
 		} else if b.stop {
 			return fmt.Errorf("the last checkpoint failed: %w", failure)
@@ -117,7 +121,7 @@ func (r *Run) checkpoint(c *checkpoint.Coordinator, b barrier) error {
 	}
 	r.Logger.Debug("checkpoint", "id", m.ID, "bytes", added, "took", time.Since(began))
 	r.complete(m, waiting)
-	return errors.Join(r.commit(), c.End(time.Now(), nil))
+	return errors.Join(r.commit(), r.schedule.End(time.Now(), nil))
 }
 
 // gather sends a barrier through the job, and returns each task's answer in order.

@@ -33,6 +33,7 @@ type Run struct {
 	// Stopping is closed when the job is asked to stop.
 	Stopping <-chan struct{}
 
+	call    *call
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -52,7 +53,9 @@ type Run struct {
 	spacers   []any
 	sorters   chan *sorter
 
+	schedule    *checkpoint.Coordinator
 	completed   int64 // the last checkpoint
+	lastFailure error // of a checkpoint
 	uncommitted []checkpoint.Commit
 	uncounted   Counts
 
@@ -74,6 +77,9 @@ func (j *Job) newRun(config Config, restarted bool) *Run {
 
 // Context ends when the attempt does.
 func (r *Run) Context() context.Context { return r.ctx }
+
+// Storage holds the job's checkpoints and side documents.
+func (r *Run) Storage() *checkpoint.Storage { return r.storage }
 
 // Bounded reports whether the input ends by itself.
 func (r *Run) Bounded() bool { return r.Batch || r.Job.Bounded() }

@@ -85,6 +85,8 @@ func (j *Job) Run(stop context.Context, config Config) error {
 		return fmt.Errorf("the data directory %s is in use by another job: stop that one, or choose another directory", config.Dir)
 	}
 	defer lock.Close()
+	call, end := j.newCall()
+	defer end()
 	if config.OnStart != nil {
 		if err := config.OnStart(); err != nil {
 			return err
@@ -95,6 +97,7 @@ func (j *Job) Run(stop context.Context, config Config) error {
 	const longestPause, healthyAfter = 30 * time.Second, time.Minute
 	for failures, everStarted := 0, false; ; failures++ {
 		run := j.newRun(config, everStarted)
+		run.call = call
 		j.progress.reset()
 		began := time.Now()
 		err := run.attempt(stop)

@@ -1,4 +1,4 @@
-// Package featurepipev1 is the gRPC API, generated from features.proto. Go
+// Package featurepipev1 is the gRPC API, generated from the .proto files. Go
 // programs will find the client in package serving easier to use.
 //
 // Generating it needs buf (https://buf.build) on the PATH. The plugins, which
