@@ -160,7 +160,7 @@ func (db *DB) write(c changes) (err error) {
 	}()
 	const worthAFile = 2048
 	if c.len() >= worthAFile {
-		return db.ingest(c)
+		return db.ingest(c.each)
 	}
 	batch := db.pebble.NewBatch()
 	defer batch.Close()
@@ -176,7 +176,7 @@ func (db *DB) write(c changes) (err error) {
 	return batch.Commit(pebble.NoSync)
 }
 
-func (db *DB) ingest(c changes) error {
+func (db *DB) ingest(each func(visit func(key, value []byte) error) error) error {
 	fs := db.options.FS
 	path := fs.PathJoin(db.dir, fmt.Sprintf("incoming-%d", db.files.Add(1)))
 	file, err := fs.Create(path, vfs.WriteCategoryUnspecified)
@@ -184,7 +184,7 @@ func (db *DB) ingest(c changes) error {
 		return err
 	}
 	writer := sstable.NewWriter(objstorageprovider.NewFileWritable(file), db.options.MakeWriterOptions(0, db.pebble.TableFormat()))
-	err = c.each(func(key, value []byte) error {
+	err = each(func(key, value []byte) error {
 		if value == nil {
 			return writer.Delete(key)
 		}

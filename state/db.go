@@ -8,7 +8,6 @@ import (
 	"iter"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -30,12 +29,6 @@ type Options struct {
 	OnError func(error)
 }
 
-// TableInfo says where a table is stored, and in what shape.
-type TableInfo struct {
-	ID   uint16 `json:"id"`
-	Type string `json:"type"`
-}
-
 // A DB is the state of all of a job's tasks. It has no write-ahead log: only a
 // checkpoint outlives the process.
 type DB struct {
@@ -43,9 +36,13 @@ type DB struct {
 	options *pebble.Options
 	dir     string
 
-	tables  map[string]TableInfo
-	claimed map[string]bool
-	changes []Change
+	// By the name of a table: what is stored, and what the job wants.
+	tables   map[string]TableInfo
+	declared map[string]declaration
+	// By the name of a state, which may have several tables or none.
+	changes    map[string]Change
+	migrations map[string][]Migration
+	migratable map[string]bool
 
 	stores int64
 	budget int64        // for the caches of all stores
@@ -83,7 +80,10 @@ func Open(o Options) (*DB, error) {
 	tables := map[string]TableInfo{}
 	maps.Copy(tables, o.Tables)
 	// The garbage collector needs about as much room again as the caches take.
-	return &DB{pebble: db, options: options, dir: o.Dir, tables: tables, claimed: map[string]bool{}, budget: o.Memory * 3 / 8}, nil
+	return &DB{
+		pebble: db, options: options, dir: o.Dir, budget: o.Memory * 3 / 8,
+		tables: tables, declared: map[string]declaration{}, changes: map[string]Change{}, migratable: map[string]bool{},
+	}, nil
 }
 
 // Close releases the database. No store may be in use.
@@ -92,38 +92,15 @@ func (db *DB) Close() error { return db.pebble.Close() }
 // Tables describes every table, for a checkpoint's manifest.
 func (db *DB) Tables() map[string]TableInfo { return db.tables }
 
-// claim finds or assigns a table's id, unless it was stored in another shape.
-func (db *DB) claim(name, shape string) (id uint16, err error) {
-	info, known := db.tables[name]
-	if !known {
-		info.Type = shape
-		for _, other := range db.tables {
-			info.ID = max(info.ID, other.ID+1)
+// Drop deletes one of [DB.Unclaimed], with all its parts.
+func (db *DB) Drop(state string) (err error) {
+	for name, info := range db.tables {
+		if _, claimed := db.declared[name]; !claimed && (name == state || info.Of == state) {
+			delete(db.tables, name)
+			err = errors.Join(err, db.pebble.DeleteRange(groupPrefix(info.ID, 0), groupPrefix(info.ID, Groups), pebble.NoSync))
 		}
-		db.tables[name] = info
 	}
-	if change := (Change{Table: name, Action: "kept"}); !db.claimed[name] {
-		if !known {
-			change.Action = "added"
-		} else if info.Type != shape {
-			change.Action, change.Reason = "refused", fmt.Sprintf("it was stored as %s, and cannot be read as %s", info.Type, shape)
-		}
-		db.changes = append(db.changes, change)
-	}
-	db.claimed[name] = true
-	return info.ID, nil
-}
-
-// Unclaimed names the stored tables that no store has asked for.
-func (db *DB) Unclaimed() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(db.tables)), func(name string) bool { return db.claimed[name] })
-}
-
-// Drop deletes a table that no store uses.
-func (db *DB) Drop(name string) error {
-	id := db.tables[name].ID
-	delete(db.tables, name)
-	return db.pebble.DeleteRange(groupPrefix(id, 0), groupPrefix(id, Groups), pebble.NoSync)
+	return err
 }
 
 // Read appends the stored form of a value to dst, bypassing every cache.

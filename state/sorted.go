@@ -48,17 +48,18 @@ type directory[R cmp.Ordered] struct {
 
 const pageSize, mostSpare = 128, 16 << 10
 
-// NewSorted opens a set of collections.
-func NewSorted[R cmp.Ordered, V any](s *Store, name string) (*Sorted[R, V], error) {
+// NewSorted opens a set of collections, given the contents of one V.
+func NewSorted[R cmp.Ordered, V any](s *Store, name string, contents Contents) (*Sorted[R, V], error) {
 	codec, err := newRootCodec[R, V]()
 	if err != nil {
 		return nil, fmt.Errorf("state %q: %w", name, err)
 	}
-	roots, err := NewTableWith(s, name, codec)
+	roots, err := addTable(s, name, codec, contents.In(".first[].Value"))
 	if err != nil {
 		return nil, err
 	}
-	pages, err := NewTable[[]Item[R, V]](s, name+"/pages")
+	contents.Of = cmp.Or(contents.Of, name)
+	pages, err := NewTableOf[[]Item[R, V]](s, name+"/pages", contents.In("[].Value"))
 	if err != nil {
 		return nil, err
 	}

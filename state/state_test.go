@@ -139,12 +139,6 @@ func TestStoreEqualsModel(t *testing.T) {
 	}
 }
 
-func TestAnotherTypeIsRefusedByName(t *testing.T) {
-	f := open(t, vfs.NewMem(), "db", 1<<20, nil)
-	_, err := state.NewTable[string](f.db.NewStore(t.Context(), 0, 1, "int", nil), "values")
-	require.EqualError(t, err, `state "values" was stored as []int by int, and cannot be read as string by int`)
-}
-
 func TestEveryKeyHasOneOwnerThatFindsIt(t *testing.T) {
 	const keys = 3000
 	f := open(t, vfs.NewMem(), "db", 1<<30, nil)

@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"fmt"
+
+	"github.com/featurepipe/featurepipe/schemas"
 )
 
 // A Store is one task's share of a [DB]: a range of key groups.
@@ -10,6 +12,9 @@ import (
 // Its operations return no errors. The first failure goes to the owner's
 // callback, after which values may be wrong and must not be used.
 type Store struct {
+	// KeyParts show a key in the error of a migration.
+	KeyParts schemas.KeyParts
+
 	db       *DB
 	ctx      context.Context
 	from, to int // key groups
@@ -55,20 +60,25 @@ func (s *Store) Discard() {
 }
 
 // claim registers a table's name, and reports whether the disk holds none of it.
-func (s *Store) claim(name, shape string) (id uint16, empty bool, err error) {
+func (s *Store) claim(name, shape string, contents Contents) (id uint16, empty bool, err error) {
 	if s.names[name] {
 		return 0, false, fmt.Errorf("state %q is declared twice", name)
 	}
 	s.names[name] = true
-	if id, err = s.db.claim(name, shape); err != nil {
-		return 0, false, err
-	}
-	empty = true
+	id, empty = s.db.claim(name, TableInfo{Type: shape, Key: s.keyType, Contents: contents}, s.formatKey), true
 	err = s.db.scan(groupPrefix(id, s.from), groupPrefix(id, s.to), func(Key, []byte) bool {
 		empty = false
 		return false
 	})
 	return id, empty, err
+}
+
+// formatKey leaves out what follows a record's key, such as the number of a page.
+func (s *Store) formatKey(key []byte) string {
+	if _, size := s.KeyParts.Decode(key); size > 0 {
+		key = key[:size]
+	}
+	return s.KeyParts.Format(key)
 }
 
 // PrefetchSize is the most hashes that [Store.Prefetch] takes.

@@ -16,7 +16,7 @@ type Codec[V any] interface {
 	// Flat reports whether HeapSize is always zero.
 	Flat() bool
 	HeapSize(value *V) int
-	// Type describes the stored form. A table cannot be reopened with another.
+	// Type describes the stored form.
 	Type() string
 }
 
@@ -49,24 +49,33 @@ type Table[V any] struct {
 
 // NewTable opens a table, whose name is unique in the store and stable across runs.
 func NewTable[V any](s *Store, name string) (*Table[V], error) {
+	return NewTableOf[V](s, name, Holding[V](""))
+}
+
+// NewTableOf is [NewTable] for values that wrap the user's.
+func NewTableOf[V any](s *Store, name string, contents Contents) (*Table[V], error) {
 	codec, err := schemas.NewCodec[V]()
 	if err != nil {
 		return nil, fmt.Errorf("state %q: %w", name, err)
 	}
-	return NewTableWith[V](s, name, codec)
+	return addTable[V](s, name, codec, contents)
 }
 
-// NewTableWith is [NewTable] for values with a codec of their own.
+// NewTableWith is [NewTable] for values with a codec of their own, whose type cannot change.
 func NewTableWith[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
-	t, err := newTable(s, name, codec)
+	return addTable(s, name, codec, Contents{})
+}
+
+func addTable[V any](s *Store, name string, codec Codec[V], contents Contents) (*Table[V], error) {
+	t, err := newTable(s, name, codec, contents)
 	if err == nil {
 		s.parts = append(s.parts, t)
 	}
 	return t, err
 }
 
-func newTable[V any](s *Store, name string, codec Codec[V]) (*Table[V], error) {
-	id, empty, err := s.claim(name, codec.Type()+" by "+s.keyType)
+func newTable[V any](s *Store, name string, codec Codec[V], contents Contents) (*Table[V], error) {
+	id, empty, err := s.claim(name, codec.Type(), contents)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
+	"path"
 	"unsafe"
 )
 
@@ -23,9 +24,13 @@ type Timers struct {
 	unfetched    int // pops until the next prefetch
 }
 
-// NewTimers opens a set of timers.
+// NewTimers opens a set of timers. Those named "x/y" are a part of the state x, if the store has it.
 func NewTimers(s *Store, name string) (*Timers, error) {
-	table, err := newTable(s, name, noValue{})
+	var contents Contents
+	if state := path.Dir(name); s.names[state] {
+		contents.Of = state
+	}
+	table, err := newTable(s, name, noValue{}, contents)
 	if err != nil {
 		return nil, err
 	}

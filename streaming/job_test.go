@@ -128,13 +128,13 @@ func TestResumingRefusesWhatWouldLoseState(t *testing.T) {
 	original, renamed := func(s streaming.DataStream[tick]) { runningCount(s, "count") }, func(s streaming.DataStream[tick]) { runningCount(s, "tally") }
 	require.NoError(t, attempt("test", false, original))
 	require.ErrorContains(t, attempt("other", false, original), `holds the state of job "test"`)
-	require.ErrorContains(t, attempt("test", false, renamed), `no longer declares: ["count/count"]`)
+	require.ErrorContains(t, attempt("test", false, renamed), `state "count/count": the job no longer declares it`)
 	require.ErrorContains(t, attempt("test", false, func(s streaming.DataStream[tick]) {
 		streaming.Process(streaming.KeyBy(s, func(t tick) int { return t.Second }), "count", func(op *streaming.Op[int, int]) func(tick) error {
 			streaming.Value[int](op, "count")
 			return nil
 		})
-	}), `by (string), and cannot be read as`)
+	}), `state "count/count": its key was (string), and is now (int64)`)
 	require.NoError(t, attempt("test", true, renamed))
 	require.NoError(t, attempt("test", false, renamed))
 }

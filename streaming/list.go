@@ -17,7 +17,7 @@ type ListState[V any] struct {
 
 // List declares a [ListState].
 func List[V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *ListState[V] {
-	s := &ListState[V]{newLifetime(op.task, ttl), engine.NewSorted[int64, expiring[V]](op.task, name)}
+	s := &ListState[V]{newLifetime(op.task, ttl), engine.NewSorted[int64, expiring[V]](op.task, name, state.Holding[V]("a list").In(expiringValue))}
 	sweepItems(&s.life, name, s.items, 0)
 	return s
 }

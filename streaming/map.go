@@ -26,9 +26,8 @@ func MapOf[E, V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *MapState[
 		op.task.Fail(fmt.Errorf("state %q: %w", name, err))
 		return nil
 	}
-	// With the type in its name, the state cannot be resumed with other keys.
-	name += keys.Parts().Types()
-	s := &MapState[E, V]{life: newLifetime(op.task, ttl), items: engine.NewSorted[string, expiring[V]](op.task, name), keys: keys}
+	items := engine.NewSorted[string, expiring[V]](op.task, name, state.Holding[V]("a map by "+keys.Parts().Types()).In(expiringValue))
+	s := &MapState[E, V]{life: newLifetime(op.task, ttl), items: items, keys: keys}
 	sweepItems(&s.life, name, s.items, "")
 	return s
 }

@@ -1,9 +1,8 @@
 package streaming
 
 import (
-	"fmt"
-
-	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/state"
 )
 
 // TaskList declares operator state: a list that belongs to the task, not to a key.
@@ -13,7 +12,7 @@ import (
 // The list holds what was restored from the time that the open hooks run.
 func TaskList[V any](op Operator, name string) *[]V {
 	c, list := op.base(), new([]V)
-	parts := keep(c, name, list)
+	parts := engine.KeepValue(c.task, c.id+"/"+name, state.Holding[V]("a task's list").In("[]"), list)
 	c.restore = append(c.restore, func(index, count int) {
 		if len(parts) == count {
 			*list = parts[index]
@@ -36,26 +35,8 @@ func TaskList[V any](op Operator, name string) *[]V {
 // only for records of a broadcast stream, so that the copies stay alike.
 func BroadcastState[V any](op Operator, name string) *V {
 	c, value := op.base(), new(V)
-	if parts := keep(c, name, value); len(parts) > 0 {
+	if parts := engine.KeepValue(c.task, c.id+"/"+name, state.Holding[V]("broadcast state"), value); len(parts) > 0 {
 		*value = parts[c.index%len(parts)]
 	}
 	return value
-}
-
-// keep saves a value in each checkpoint, and returns what all tasks saved last time.
-func keep[V any](c *operator, name string, value *V) []V {
-	name = c.id + "/" + name
-	codec, err := schemas.NewCodec[V]()
-	if err != nil {
-		c.task.Fail(fmt.Errorf("state %q: %w", name, err))
-		return nil
-	}
-	// As with a map's keys, the type in the name keeps another type from reading it.
-	stored := c.task.Keep(name+" "+codec.Type(), func() ([]byte, error) { return codec.Append(nil, value), nil })
-	parts := make([]V, len(stored))
-	for i := range parts {
-		_, err := codec.Decode(stored[i], &parts[i])
-		c.task.Fail(err)
-	}
-	return parts
 }

@@ -48,7 +48,7 @@ type deadline struct{ Due, Armed int64 }
 
 // Timer declares a [Timer]. Fire runs with the timer's key as the current one.
 func (op *Op[K, Out]) Timer(name string, domain TimeDomain, fire func() error) *Timer {
-	t := &Timer{task: op.task, deadlines: engine.NewTable[deadline](op.task, name)}
+	t := &Timer{task: op.task, deadlines: engine.NewTable[deadline](op.task, name, state.Contents{Kind: "a timer"})}
 	t.set = op.task.NewTimers(name+"/timers", engine.Domain(domain), func(at int64) error {
 		key := t.task.Key
 		if d := t.deadlines.Update(key); d.Due > at {

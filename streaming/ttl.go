@@ -34,6 +34,9 @@ type expiring[V any] struct {
 	until int64 // zero for never
 }
 
+// expiringValue is the path to the user's value.
+const expiringValue = ".value"
+
 func newLifetime(t *engine.Task, ttl []TTL) lifetime {
 	if len(ttl) == 0 {
 		return lifetime{task: t}

@@ -15,7 +15,11 @@ type ValueState[V any] struct {
 // Value declares a [ValueState], with or without a TTL. In this and all other
 // state, V is any ordinary Go type, and needs no codec.
 func Value[V, K, Out any](op *Op[K, Out], name string, ttl ...TTL) *ValueState[V] {
-	s := &ValueState[V]{newLifetime(op.task, ttl), engine.NewTable[expiring[V]](op.task, name)}
+	return newValue[V](op.task, name, state.Holding[V]("a value"), ttl)
+}
+
+func newValue[V any](t *engine.Task, name string, contents state.Contents, ttl []TTL) *ValueState[V] {
+	s := &ValueState[V]{newLifetime(t, ttl), engine.NewTable[expiring[V]](t, name, contents.In(expiringValue))}
 	sweep(&s.life, name, s.table, func(key state.Key, e *expiring[V], dead func(int64) bool) {
 		if dead(e.until) {
 			s.table.Delete(key)
@@ -73,9 +77,15 @@ type AggregatingState[In, Out any] struct {
 
 // Aggregating declares an [AggregatingState].
 func Aggregating[In, Acc, Result, K, Out any](op *Op[K, Out], name string, aggregate agg.Aggregate[In, Acc, Result], ttl ...TTL) *AggregatingState[In, Result] {
-	accs := Value[Acc](op, name, ttl...)
+	contents := state.Holding[Acc]("an aggregate")
+	contents.Aggregate = engine.AggregateName(aggregate.Spec())
+	return newAggregating(op.task, name, aggregate, contents, ttl)
+}
+
+func newAggregating[In, Acc, Result any](t *engine.Task, name string, aggregate agg.Aggregate[In, Acc, Result], contents state.Contents, ttl []TTL) *AggregatingState[In, Result] {
+	accs := newValue[Acc](t, name, contents, ttl)
 	return &AggregatingState[In, Result]{
-		add: func(in In) { aggregate.Add(accs.change(), in, op.task.Meta.Time) },
+		add: func(in In) { aggregate.Add(accs.change(), in, t.Meta.Time) },
 		get: func() (Result, bool) {
 			if acc := accs.read(); acc != nil {
 				return aggregate.Result(acc)
@@ -88,7 +98,7 @@ func Aggregating[In, Acc, Result, K, Out any](op *Op[K, Out], name string, aggre
 
 // Reducing declares an [AggregatingState] that combines values two at a time.
 func Reducing[V, K, Out any](op *Op[K, Out], name string, reduce func(a, b V) V, ttl ...TTL) *AggregatingState[V, V] {
-	return Aggregating(op, name, agg.Reduce(reduce), ttl...)
+	return newAggregating(op.task, name, agg.Reduce(reduce), state.Holding[V]("a reduced value").In("?"), ttl)
 }
 
 // Add folds a value into the current key's result.

@@ -11,7 +11,7 @@ type Buffer[T any] struct {
 
 // NewBuffer returns a buffer that gives each record to release, in order of time.
 func NewBuffer[T any](t *Task, name string, release func(T)) *Buffer[T] {
-	b := &Buffer[T]{task: t, records: NewSorted[int64, T](t, name)}
+	b := &Buffer[T]{task: t, records: NewSorted[int64, T](t, name, state.Holding[T]("records that wait for the watermark"))}
 	b.timers = t.NewTimers(name+"/timers", EventTime, func(at int64) error {
 		b.records.Of(t.Key).Ascend(at, func(item *state.Item[int64, T]) bool {
 			if item.Rank == at {

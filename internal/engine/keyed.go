@@ -47,7 +47,10 @@ func (k Keyed[K, T]) Parts() schemas.KeyParts {
 }
 
 // Connect sends each record to the task that owns its key.
-func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] { return Connect(k.stream, to, k.Router) }
+func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] {
+	k.Trace(func(t *Trial, key []byte, _ T) { t.Note(to.id, key) })
+	return Connect(k.stream, to, k.Router)
+}
 
 // Router is the [Router] by key. It counts the records whose key is null, and sends them nowhere.
 func (k Keyed[K, T]) Router(t *Task, receivers int) func(*T) (int, state.Key) {
@@ -85,15 +88,17 @@ func (t *Task) CurrentKey() state.Key {
 func (t *Task) StateName(name string) string { return t.stage.id + "/" + name }
 
 // NewTable opens a table of a keyed task. A mistake fails the task, and gives nil.
-func NewTable[V any](t *Task, name string) *state.Table[V] {
-	table, err := state.NewTable[V](t.Store, t.StateName(name))
+func NewTable[V any](t *Task, name string, contents state.Contents) *state.Table[V] {
+	t.Store.KeyParts = t.stage.options.Key
+	table, err := state.NewTableOf[V](t.Store, t.StateName(name), contents)
 	t.Fail(err)
 	return table
 }
 
 // NewSorted is [NewTable] for a collection under each key.
-func NewSorted[R cmp.Ordered, V any](t *Task, name string) *state.Sorted[R, V] {
-	sorted, err := state.NewSorted[R, V](t.Store, t.StateName(name))
+func NewSorted[R cmp.Ordered, V any](t *Task, name string, contents state.Contents) *state.Sorted[R, V] {
+	t.Store.KeyParts = t.stage.options.Key
+	sorted, err := state.NewSorted[R, V](t.Store, t.StateName(name), contents)
 	t.Fail(err)
 	return sorted
 }

@@ -3,6 +3,7 @@ package join
 import (
 	"github.com/featurepipe/featurepipe/internal/engine"
 	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/connector"
 )
@@ -35,7 +36,7 @@ func AsOf[K, T, V, Out any](records streaming.Keyed[K, T], table streaming.Table
 	var changes *engine.Edge[connector.Change[K, V]]
 	stage := keyed.NewStage(id, func(t *engine.Task) error {
 		emit, self := out.Link(t), t.NewOperator(id)
-		versions := engine.NewSorted[int64, version[V]](t, "versions")
+		versions := engine.NewSorted[int64, version[V]](t, "versions", state.Holding[V]("the versions of a table's rows").In(".row?"))
 		join := func(record T) {
 			var row schemas.Optional[V]
 			if current := versions.Of(t.Key).Floor(t.Meta.Time); current != nil {

@@ -70,7 +70,7 @@ type side[T any] struct {
 }
 
 func newSide[T any](t *engine.Task, name string, lower, upper int64) *side[T] {
-	s := &side[T]{task: t, lower: lower, upper: upper, records: engine.NewSorted[int64, T](t, name)}
+	s := &side[T]{task: t, lower: lower, upper: upper, records: engine.NewSorted[int64, T](t, name, state.Holding[T]("one side of an interval join"))}
 	s.timers = t.NewTimers(name+"/timers", engine.EventTime, func(at int64) error {
 		s.records.Of(t.Key).DeleteBefore(at - upper)
 		if first := s.records.Ceiling(engine.MinTime); first != nil {

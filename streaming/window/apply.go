@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
+	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/agg"
 )
@@ -35,17 +36,21 @@ func (t Timing) String() string { return [...]string{"on time", "early", "late"}
 
 // Aggregate folds each window's records as they arrive, and keeps only partial results.
 func Aggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V]) streaming.DataStream[Result[K, V]] {
-	return apply(w, id, aggregate, func(emit func(Result[K, V])) output[K, V] {
-		return func(key K, window *Window, timing Timing, value V, ok bool) error {
-			emit(Result[K, V]{key, *window, value, !ok, timing})
-			return nil
-		}
-	})
+	contents := state.Holding[Acc]("an aggregate")
+	contents.Aggregate = engine.AggregateName(aggregate.Spec())
+	return apply(w, id, aggregate, contents, results[K, V])
+}
+
+func results[K, V any](emit func(Result[K, V])) output[K, V] {
+	return func(key K, window *Window, timing Timing, value V, ok bool) error {
+		emit(Result[K, V]{key, *window, value, !ok, timing})
+		return nil
+	}
 }
 
 // Reduce is [Aggregate] with agg.Reduce.
 func Reduce[K, T any](w Windowed[K, T], id string, reduce func(a, b T) T) streaming.DataStream[Result[K, T]] {
-	return Aggregate(w, id, agg.Reduce(reduce))
+	return apply(w, id, agg.Reduce(reduce), state.Holding[T]("a reduced value").In("?"), results[K, T])
 }
 
 // Process keeps each window's records, and gives them all to process when it fires:
@@ -70,7 +75,8 @@ func Process[K, T, Out any](w Windowed[K, T], id string, process func(records Re
 			return records, true
 		},
 	}
-	return apply(w, id, collect, func(emit func(Out)) output[K, []T] {
+	contents := state.Holding[T]("the records").In("[].record")
+	return apply(w, id, collect, contents, func(emit func(Out)) output[K, []T] {
 		return func(key K, window *Window, timing Timing, records []T, _ bool) error {
 			return process(Result[K, []T]{Key: key, Window: *window, Value: records, Timing: timing}, emit)
 		}
@@ -80,17 +86,24 @@ func Process[K, T, Out any](w Windowed[K, T], id string, process func(records Re
 // An output turns a firing into records.
 type output[K, V any] func(key K, window *Window, timing Timing, value V, ok bool) error
 
-func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], out func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
-	if w.kind == global && w.size != w.slide {
-		return build(w, id, lastRecords(aggregate, w.size, w.slide), out)
+func apply[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], contents state.Contents, out func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
+	if contents.Kind += " of " + w.name(); w.domain == engine.ProcessingTime {
+		contents.Kind += " in processing time"
 	}
-	return build(w, id, aggregate, out)
+	if w.kind == global && w.size != w.slide {
+		return build(w, id, lastRecords(aggregate, w.size, w.slide), contents.In(".runs[]"), out)
+	}
+	return build(w, id, aggregate, contents, out)
 }
+
+// stateName is what a plan and a migration call the state of a window, after its id.
+const stateName = "windows"
 
 // base is what the two ways of keeping windows share.
 type base[Acc any] struct {
 	shape
 	task     *engine.Task
+	contents state.Contents // of one Acc
 	domain   engine.Domain
 	lateness int64
 	merge    func(into, from *Acc)
@@ -117,7 +130,7 @@ func (b *base[Acc]) watermark() int64 {
 // millisecond, whereas the clock's is still going on.
 func (b *base[Acc]) lead() int64 { return 1 - int64(b.domain) }
 
-func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], newOutput func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
+func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Aggregate[T, Acc, V], contents state.Contents, newOutput func(emit func(Out)) output[K, V]) streaming.DataStream[Out] {
 	job := w.keyed.Stream().Job()
 	w = w.require(aggregate.Add != nil && aggregate.Merge != nil && aggregate.Result != nil, "its aggregate needs Add, Merge and Result").
 		require(w.domain == engine.EventTime || w.lateness == 0 && w.kind != global, "only windows that end, with no lateness, can be in processing time").
@@ -135,7 +148,7 @@ func build[K, T, Acc, V, Out any](w Windowed[K, T], id string, aggregate agg.Agg
 		output, keys := newOutput(emit), w.keyed.Codec()
 		var last span
 		var window Window // of last
-		b := base[Acc]{shape: w.shape, task: t, domain: w.domain, lateness: w.lateness, merge: aggregate.Merge}
+		b := base[Acc]{shape: w.shape, task: t, contents: contents, domain: w.domain, lateness: w.lateness, merge: aggregate.Merge}
 		b.fire = func(s span, timing Timing, acc *Acc) {
 			current := t.Meta.Time
 			if s == globalSpan {

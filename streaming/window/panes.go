@@ -32,13 +32,16 @@ func newPanes[T, Acc any](b base[Acc], trigger *Trigger[T]) *panes[T, Acc] {
 	if trigger != nil {
 		p.trigger = trigger.withDefaults()
 	}
+	if b.kind == aligned { // Without its trigger, it would be kept in slices.
+		b.contents.Kind += " with a trigger"
+	}
 	if b.kind == session { // A record at the very end of a session extends it.
 		b.task.Linger()
 	}
-	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, "windows of "+b.name())
-	p.ends = b.task.NewWindowTimers("timers", b.domain, p.onEnd)
+	p.panes = engine.NewSorted[int64, pane[Acc]](b.task, stateName, b.contents.In(".acc"))
+	p.ends = b.task.NewWindowTimers(stateName+"/timers", b.domain, p.onEnd)
 	for domain, name := range []string{"trigger's event-time timers", "trigger's processing-time timers"} {
-		p.current.timers[domain] = b.task.NewTimers(name, engine.Domain(domain), func(at int64) error {
+		p.current.timers[domain] = b.task.NewTimers(stateName+"/"+name, engine.Domain(domain), func(at int64) error {
 			p.onTimer(streaming.TimeDomain(domain), at)
 			return nil
 		})

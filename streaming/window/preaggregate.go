@@ -67,6 +67,7 @@ func preAggregate[K, T, Acc, V any](w Windowed[K, T], id string, aggregate agg.A
 				at, due = len(all), min(due, start+width-1)
 				places[string(name)], all = at, append(all, held{partial[K, T, Acc]{Key: key}, t.Meta})
 			}
+			all[at].meta.Arrival = max(all[at].meta.Arrival, t.Meta.Arrival)
 			if aggregate.Add(&all[at].Partial, record, t.Meta.Time); len(all) == mostPartials {
 				t.Fail(flush())
 			}

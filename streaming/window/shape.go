@@ -39,17 +39,28 @@ func (s span) window() Window {
 	return Window{engine.ToTime(s.start), engine.ToTime(s.end)}
 }
 
-// name goes into the name of the state, which another shape could not use.
+// name tells shapes apart whose state the others could not use.
 func (s *shape) name() string {
+	var name string
+	unit := func(n int64) string { return (time.Duration(n) * time.Millisecond).String() }
 	switch s.kind {
-	case aligned:
-		return fmt.Sprintf("%d ms every %d from %d", s.size, s.slide, s.offset)
-	case calendar:
-		return fmt.Sprintf("%d days every %d from %d in %v", s.size, s.slide, s.offset, s.zone)
 	case session:
 		return "sessions"
+	case calendar:
+		name, unit = fmt.Sprintf(" in %v", s.zone), func(n int64) string { return fmt.Sprintf("%d days", n) }
+	case global:
+		if s.size == 0 {
+			return "a global window"
+		}
+		unit = func(n int64) string { return fmt.Sprintf("%d records", n) }
 	}
-	return fmt.Sprintf("%d records every %d", s.size, s.slide)
+	if s.offset != 0 {
+		name = " offset by " + unit(s.offset) + name
+	}
+	if s.slide != s.size {
+		name = " every " + unit(s.slide) + name
+	}
+	return "windows of " + unit(s.size) + name
 }
 
 // floor rounds down to offset plus a multiple of step.

@@ -26,12 +26,13 @@ type sliced[T, Acc any] struct {
 
 func newSlices[T, Acc any](b base[Acc]) *sliced[T, Acc] {
 	s := &sliced[T, Acc]{base: b, width: gcd(b.size, b.slide), ended: engine.MinTime}
-	s.slices = engine.NewSorted[int64, Acc](b.task, "slices of "+b.name())
+	s.slices = engine.NewSorted[int64, Acc](b.task, stateName, b.contents)
 	if count := s.size / s.width; count > 64 && s.size > 4*s.slide {
 		s.block = s.width * int64(math.Sqrt(float64(count)))
-		s.blocks = engine.NewSorted[int64, Acc](b.task, "blocks of "+b.name())
+		b.contents.Of = b.task.StateName(stateName)
+		s.blocks = engine.NewSorted[int64, Acc](b.task, stateName+"/blocks", b.contents)
 	}
-	s.timers = b.task.NewWindowTimers("timers", b.domain, s.onTimer)
+	s.timers = b.task.NewWindowTimers(stateName+"/timers", b.domain, s.onTimer)
 	return s
 }
 

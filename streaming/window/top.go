@@ -7,6 +7,7 @@ import (
 
 	"github.com/featurepipe/featurepipe/internal/engine"
 	"github.com/featurepipe/featurepipe/schemas"
+	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/agg"
 )
@@ -73,7 +74,7 @@ func TopN[K, V any](results streaming.DataStream[Result[K, V]], id string, n int
 		}
 	})
 	byWindow := streaming.KeyBy(streaming.DataStream[Result[K, V]](ranked), func(r Result[K, V]) span { return span{r.Start.UnixMilli(), r.End.UnixMilli()} })
-	return apply(Tumbling(byWindow, time.Millisecond).PreAggregated(), id, best, func(emit func(Ranking[K, V])) output[span, []Entry[K, V]] {
+	return apply(Tumbling(byWindow, time.Millisecond).PreAggregated(), id, best, state.Holding[Entry[K, V]]("a ranking").In("[]"), func(emit func(Ranking[K, V])) output[span, []Entry[K, V]] {
 		return func(of span, _ *Window, _ Timing, top []Entry[K, V], _ bool) error {
 			emit(Ranking[K, V]{of.window(), top})
 			return nil
