@@ -177,14 +177,9 @@ func (a *audit) pass(ctx context.Context, asKnown bool, questions iter.Seq2[ques
 	if err := r.run(ctx); err != nil {
 		return err
 	}
-	stats := job.Stats()
 	a.report.Events, _, _ = r.engine().Progress()
-	if a.report.SetAside = stats.DeadLetters; a.report.Events == 0 {
-		return errors.New("the history has no events")
-	} else if a.report.Events == stats.DeadLetters["bad"] {
-		return fmt.Errorf("every event is a %w; the first is %s", ErrBadRecord, stats.FirstDeadLetter)
-	}
-	return nil
+	a.report.SetAside = job.Stats().DeadLetters
+	return r.checkEvents()
 }
 
 func (a *audit) begin(r *replay) {

@@ -11,11 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/featurepipe/featurepipe/backfill/internal/table"
+	"github.com/featurepipe/featurepipe/state"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/files"
 )
@@ -58,7 +60,7 @@ type Options struct {
 	SkipBad bool
 	// Memory is the bytes that the process may use: by default, [DefaultMemory].
 	Memory int64
-	// Parallelism is, by default, the number of processors.
+	// Parallelism is, by default, the number of processors, and at most one for each 16 MiB.
 	Parallelism int
 	// TempDir takes what does not fit in memory: by default, the system's.
 	TempDir string
@@ -134,6 +136,8 @@ type trainingSet interface {
 
 func (o Options) withDefaults() (Options, error) {
 	o.Memory, o.Logger = cmp.Or(o.Memory, DefaultMemory()), cmp.Or(o.Logger, slog.Default())
+	// Each task has buffers of its own.
+	o.Parallelism = cmp.Or(o.Parallelism, min(runtime.GOMAXPROCS(0), max(int(o.Memory>>24), 1), state.Groups))
 	if o.Memory < 0 {
 		return o, fmt.Errorf("the memory must not be negative")
 	}

@@ -18,13 +18,15 @@ import (
 	"github.com/featurepipe/featurepipe/features"
 	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/streaming"
+	"github.com/featurepipe/featurepipe/streaming/agg"
 	"github.com/featurepipe/featurepipe/streaming/files"
+	"github.com/featurepipe/featurepipe/streaming/window"
 )
 
 type order struct {
 	User   schemas.Optional[string]
-	Shop   schemas.Optional[string]
-	Amount float64 `json:",omitempty"`
+	Shop   schemas.Optional[string] `json:",omitempty"`
+	Amount float64                  `json:",omitempty"`
 	TS     time.Time
 }
 
@@ -106,7 +108,54 @@ func TestEverySpineRowComesBackInOrder(t *testing.T) {
 
 func TestEmptyInputs(t *testing.T) {
 	require.Equal(t, []string{"user,ts,user__orders_1h"}, lines(t, hourly(t, "a,1767261600"), request(t, "user,ts")))
-	require.Equal(t, []string{"0"}, lastCells(lines(t, hourly(t), request(t, "user,ts", "a,1767261600"))))
+}
+
+func TestMissingDataIsNotReadAsEmptyWindows(t *testing.T) {
+	for message, events := range map[string]string{
+		"no events":                  write(t, "orders.csv", "user,ts"),
+		`lacks "user"`:               write(t, "orders.csv", "uid,ts", "a,1767261600"),
+		`a null key for view "user"`: write(t, "orders.jsonl", `{"uid":"a","ts":1767261600}`),
+	} {
+		job, orders := ordersIn(events, files.Options{})
+		features.Count(userView(orders), "orders").Over(time.Hour)
+		_, err := backfill.Run(t.Context(), job, request(t, "user,ts", "a,1767261700"))
+		require.ErrorContains(t, err, message)
+	}
+}
+
+func TestNothingIsKnownBeforeItArrives(t *testing.T) {
+	type total = window.Result[string, float64]
+	events := write(t, "orders.csv", "user,amount,ts,seen", "a,1,2026-01-01 10:00,2026-01-01 10:00", "a,999,2026-01-01 10:01,2026-01-01 20:00")
+	for name, of := range map[string]func(streaming.Keyed[string, order]) window.Windowed[string, order]{
+		"tumbling": func(k streaming.Keyed[string, order]) window.Windowed[string, order] {
+			return window.Tumbling(k, time.Hour)
+		},
+		"pre-aggregated": func(k streaming.Keyed[string, order]) window.Windowed[string, order] {
+			return window.Tumbling(k, time.Hour).PreAggregated()
+		},
+		"sessions": func(k streaming.Keyed[string, order]) window.Windowed[string, order] {
+			return window.Sessions(k, time.Hour)
+		},
+	} {
+		job, orders := ordersIn(events, files.Options{Arrival: "seen"})
+		totals := window.Aggregate(of(streaming.KeyBy(orders, func(o order) string { return o.User.Value })), "totals", agg.Sum(order.amount))
+		features.Sum(features.NewView("user", streaming.KeyBy(totals, func(r total) string { return r.Key }), "user"), "spend", func(r total) float64 { return r.Value }).Over(features.Day)
+		r := request(t, "user,ts", "a,2026-01-01 14:00", "a,2026-01-01 21:00")
+		r.AsKnown = true
+		require.Equal(t, []string{"0.0", "1000.0"}, lastCells(lines(t, job, r)), name)
+	}
+}
+
+func TestABroadcastFromTheFutureIsRefused(t *testing.T) {
+	for dated, leaks := range map[int64]bool{1767261500: false, 1767261900: true} {
+		job, orders := ordersIn(write(t, "orders.csv", "user,ts", "a,1767261600"), files.Options{})
+		rules := streaming.From(job, "rules", streaming.Slice(order{TS: time.Unix(dated, 0)}), order.time, 0)
+		features.Count(userView(streaming.TransformBroadcast(orders, rules, "ruled", func(c *streaming.Context[order]) (func(order) error, func(order) error) {
+			return func(o order) error { c.Emit(o); return nil }, func(order) error { return nil }
+		})), "orders").Over(time.Hour)
+		_, err := backfill.Run(t.Context(), job, request(t, "user,ts", "a,1767261700"))
+		require.Equal(t, leaks, err != nil && strings.Contains(err.Error(), "would leak"), err)
+	}
 }
 
 func TestCompositeKeysAreDistinct(t *testing.T) {

@@ -32,8 +32,8 @@ func (r *replay) write(ctx context.Context, set trainingSet, path string) (Summa
 	stats := r.job.Stats()
 	summary := Summary{Nulls: make([]int64, len(r.columns)), NullKeys: stats.NullKeys, SetAside: stats.DeadLetters, FirstDeadLetter: stats.FirstDeadLetter}
 	summary.Events, _, _ = r.engine().Progress()
-	if summary.Events > 0 && summary.SetAside["bad"] == summary.Events {
-		return Summary{}, fmt.Errorf("every event is a %w; the first is %s", ErrBadRecord, summary.FirstDeadLetter)
+	if err := r.checkEvents(); err != nil {
+		return Summary{}, err
 	}
 	for _, c := range r.columns {
 		summary.Features = append(summary.Features, r.name(c))
@@ -63,10 +63,13 @@ func (r *replay) write(ctx context.Context, set trainingSet, path string) (Summa
 		}
 		summary.Rows += leading.NumRows()
 	}
+	if err := out.Commit(); err != nil {
+		return Summary{}, err
+	}
 	if summary.DeadLetters, err = r.keepDeadLetters(ctx, path); err != nil {
 		return Summary{}, fmt.Errorf("write the dead letters: %w", err)
 	}
-	return summary, out.Commit()
+	return summary, nil
 }
 
 func (r *replay) featureColumns(page []answers) (columns []arrow.Array) {

@@ -131,12 +131,35 @@ func (r *replay) run(ctx context.Context) error {
 	if bad, ok := errors.AsType[engine.BadRecordError](err); ok {
 		return fmt.Errorf("%w at %w; correct it, or set such records aside with --skip-bad (Options.SkipBad)", ErrBadRecord, bad)
 	} else if ctx.Err() != nil {
-		return fmt.Errorf("stopped, and wrote nothing: %w", context.Cause(ctx))
+		return stopped{context.Cause(ctx)}
 	}
 	return err
+}
+
+// checkEvents refuses a history that would only give empty windows.
+func (r *replay) checkEvents() error {
+	stats := r.job.Stats()
+	switch events, _, _ := r.engine().Progress(); {
+	case events == 0:
+		return errors.New("the history has no events")
+	case stats.DeadLetters["bad"] == events:
+		return fmt.Errorf("every event is a %w; the first is %s", ErrBadRecord, stats.FirstDeadLetter)
+	case stats.NullKeys >= events:
+		for i, stage := range r.goal {
+			if !stage.Fed() {
+				return fmt.Errorf("every event has a null key for view %q: if the key has another name in the files, pass --rename", r.views[i].Name)
+			}
+		}
+	}
+	return nil
 }
 
 func (r *replay) close() {
 	r.meter.stop()
 	_ = os.RemoveAll(r.dir) // At worst it goes when the system tidies up.
 }
+
+type stopped struct{ cause error }
+
+func (stopped) Error() string   { return "stopped, and wrote nothing" }
+func (s stopped) Unwrap() error { return s.cause }

@@ -70,7 +70,8 @@ func newSpineSet(ctx context.Context, r *replay, spine Spine) (*spineSet, error)
 	var err error
 	s.spine, err = table.OpenSpine(ctx, spine.Paths, spine.Options, needs, r.dir)
 	if err != nil {
-		return nil, fmt.Errorf("the spine: %w", err)
+		return nil, fmt.Errorf("the spine: %w (for the spine, the flags are --spine-time, --spine-rename and --spine-columns; "+
+			"--features chooses the views whose keys it needs)", err)
 	}
 	return s, nil
 }

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,6 +17,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/featurepipe/featurepipe/backfill"
+	"github.com/featurepipe/featurepipe/internal/objects"
+	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/streaming/files"
 )
 
@@ -26,8 +31,8 @@ type backfillCommand struct {
 	SpineTime    string            `group:"Rows (a spine, or a range)" placeholder:"COLUMN" help:"Its time column. Default: ts, event_timestamp, timestamp, event_time, time, or the events' own."`
 	SpineColumns []string          `group:"Rows (a spine, or a range)" placeholder:"NAMES" help:"Its columns, if it has no header."`
 	SpineRename  map[string]string `group:"Rows (a spine, or a range)" mapsep:"," placeholder:"OLD=NEW" help:"Other names for its columns. Default: as --rename."`
-	From         instant           `group:"Rows (a spine, or a range)" placeholder:"TIME" help:"With no spine, write every key of one view at this time,"`
-	To           instant           `group:"Rows (a spine, or a range)" placeholder:"TIME" help:"and at each step up to and including this one."`
+	From         string            `group:"Rows (a spine, or a range)" placeholder:"TIME" help:"With no spine, write every key of one view at this time,"`
+	To           string            `group:"Rows (a spine, or a range)" placeholder:"TIME" help:"and at each step up to and including this one."`
 	Every        duration          `group:"Rows (a spine, or a range)" placeholder:"TIME" help:"The step. Default: 24h."`
 
 	historyFlags
@@ -60,12 +65,12 @@ Examples:
 }
 
 func (c *backfillCommand) Run(ctx context.Context, a *app) error {
-	hasRange := !c.From.IsZero() || !c.To.IsZero() || c.Every != 0
-	if hasRange == (len(c.Spine) > 0) || hasRange && (c.From.IsZero() || c.To.IsZero()) {
+	hasRange := c.From != "" || c.To != "" || c.Every != 0
+	if hasRange == (len(c.Spine) > 0) || hasRange && (c.From == "" || c.To == "") {
 		return usagef("give either --spine, or --from and --to")
 	}
 	for _, input := range append(c.Spine, c.Input...) {
-		if within(c.Output, input) {
+		if c.overlaps(ctx, input) {
 			return usagef("--output %s would replace the input %s, or be read with it next time: choose another", c.Output, input)
 		}
 	}
@@ -79,7 +84,9 @@ func (c *backfillCommand) Run(ctx context.Context, a *app) error {
 	}
 	request := backfill.Request{Features: c.Features, Output: c.Output, Options: c.options(a)}
 	if hasRange {
-		request.Grid = backfill.Grid{From: c.From.Time, To: c.To.Time, Every: cmp.Or(time.Duration(c.Every), 24*time.Hour)}
+		if request.Grid, err = c.grid(); err != nil {
+			return err
+		}
 	} else {
 		request.Spine = backfill.Spine{Paths: c.Spine, Time: c.SpineTime, TimeHints: chosen.timeColumns(), Options: c.spineOptions()}
 	}
@@ -94,6 +101,33 @@ func (c *backfillCommand) Run(ctx context.Context, a *app) error {
 		return err
 	}
 	return c.summarize(a.stdout, summary, time.Since(began))
+}
+
+// overlaps reports whether the output is among an input's files, or would be once written.
+func (c *backfillCommand) overlaps(ctx context.Context, input string) bool {
+	if matches, _ := filepath.Match(filepath.Clean(input), filepath.Clean(c.Output)); matches || within(c.Output, input) {
+		return true
+	}
+	output, err := os.Stat(c.Output)
+	if err != nil || objects.IsRemote(input) {
+		return false
+	}
+	found, _ := files.List(ctx, []string{input}, files.Options{}) // Reading them will report any error.
+	return slices.ContainsFunc(found, func(f files.File) bool {
+		info, err := os.Stat(f.Path)
+		return err == nil && os.SameFile(info, output)
+	})
+}
+
+func (c *backfillCommand) grid() (grid backfill.Grid, err error) {
+	times, _ := schemas.NewTimeParser(schemas.ReadOptions{TimeZone: c.TimeZone.Location}) // Only a format can be wrong.
+	if grid.From, err = times.Parse(c.From); err != nil {
+		return grid, usagef("--from: %w", err)
+	} else if grid.To, err = times.Parse(c.To); err != nil {
+		return grid, usagef("--to: %w", err)
+	}
+	grid.Every = cmp.Or(time.Duration(c.Every), 24*time.Hour)
+	return grid, nil
 }
 
 func (c *backfillCommand) spineOptions() files.Options {

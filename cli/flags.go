@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"os"
@@ -65,8 +66,11 @@ type duration time.Duration
 
 func (d *duration) UnmarshalText(text []byte) error {
 	parsed, err := time.ParseDuration(string(text))
+	if days, daysErr := strconv.ParseUint(strings.TrimSuffix(string(text), "d"), 10, 16); daysErr == nil && bytes.HasSuffix(text, []byte("d")) {
+		parsed, err = time.Duration(days)*24*time.Hour, nil
+	}
 	if err != nil || parsed <= 0 {
-		return fmt.Errorf("want a duration above zero, such as 500ms, 10s or 1h, not %q", text)
+		return fmt.Errorf("want a duration above zero, such as 500ms, 10s, 1h or 7d, not %q", text)
 	}
 	*d = duration(parsed)
 	return nil

@@ -44,6 +44,7 @@ func (c *initCommand) Run(a *app) error {
 		"go test ./...",
 		"go run . run --data data --input events.jsonl",
 		"go run . get --data data --view customer ada",
+		"go run . backfill --input events.jsonl --spine labels.csv --output training.csv",
 	})
 	_, err := fmt.Fprintf(a.stdout, "Wrote a project in %s. Next:\n\n  %s\n", c.Dir, strings.Join(steps, "\n  "))
 	return err

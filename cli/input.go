@@ -39,6 +39,8 @@ func sourceOf[T any](f *inputFlags, job string) (connector.Source[T], error) {
 		return archive.Source[T](f.fileOptions(), f.Input...), nil
 	}
 	switch {
+	case f.Arrival != "" && f.Arrival != archive.Arrival:
+		return nil, usagef("with --kafka, --arrival can only be %s, the message's timestamp", archive.Arrival)
 	case len(f.Topic) == 0:
 		return nil, usagef("--kafka needs --topic")
 	case (f.SASL == "") != (f.SASLUser == ""):

@@ -27,10 +27,9 @@ type pastTile[Acc any] struct {
 // Its numbers are places in the timeline's tiles.
 type pastWindow[Acc any] struct {
 	first int
-	// front[i] merges the i+1 tiles before middle, and back those from there to end.
-	middle, end int
-	front       []Acc
-	back        Acc
+	// front[i] merges the i+1 tiles before middle, and back[i] the i+1 from there on.
+	middle      int
+	front, back []Acc
 }
 
 func (l *timeline[T, Acc, Out]) reset() {
@@ -44,9 +43,9 @@ func (l *timeline[T, Acc, Out]) reset() {
 func (l *timeline[T, Acc, Out]) changed(place int) {
 	for _, w := range l.windows {
 		if w.first = min(w.first, place); place < w.middle {
-			w.middle, w.end = 0, 0
-		} else if place < w.end {
-			w.end, w.back = w.middle, *new(Acc)
+			w.middle = 0
+		} else {
+			w.back = w.back[:min(len(w.back), place-w.middle)]
 		}
 	}
 }
@@ -66,7 +65,9 @@ func (l *timeline[T, Acc, Out]) place(at int64) int {
 		l.changed(place)
 		return place
 	}
-	if len(l.tiles) == cap(l.tiles) {
+	if l.series.Spec.Kind == fieldKind { // Its newest record hides all others.
+		l.reset()
+	} else if len(l.tiles) == cap(l.tiles) {
 		if expired, _ := l.find(l.firstTile(at, l.Longest)); expired > len(l.tiles)/2 {
 			l.tiles = slices.Delete(l.tiles, 0, expired)
 			l.changed(0)
@@ -108,21 +109,31 @@ func (l *timeline[T, Acc, Out]) mergeFrom(index int64, w *pastWindow[Acc], total
 	rest, last := w.first, len(tiles)-1
 	if last-w.first > few {
 		if w.first >= w.middle || w.first < w.middle-len(w.front) {
-			w.middle, w.end, w.back, w.front = last, last, *new(Acc), append(w.front[:0], make([]Acc, last-w.first)...)
-			for i := range w.front {
-				if l.Merge(&w.front[i], &tiles[last-1-i].acc); i > 0 {
-					l.Merge(&w.front[i], &w.front[i-1])
-				}
+			// Only half, so that an event which arrives late seldom changes the front.
+			w.middle = (w.first + last) / 2
+			w.front, w.back = w.front[:0], w.back[:0]
+			for place := w.middle - 1; place >= w.first; place-- {
+				w.front = l.extend(w.front, &tiles[place].acc)
 			}
 		}
-		for ; w.end < last; w.end++ {
-			l.Merge(&w.back, &tiles[w.end].acc)
+		for place := w.middle + len(w.back); place < last; place++ {
+			w.back = l.extend(w.back, &tiles[place].acc)
 		}
 		l.Merge(total, &w.front[w.middle-1-w.first])
-		l.Merge(total, &w.back)
+		l.Merge(total, &w.back[len(w.back)-1])
 		rest = last
 	}
 	for ; rest < len(tiles); rest++ {
 		l.Merge(total, &tiles[rest].acc)
 	}
+}
+
+// extend appends the merge of the last of some merges and a tile.
+func (l *timeline[T, Acc, Out]) extend(merges []Acc, tile *Acc) []Acc {
+	last := len(merges)
+	if merges = append(merges, *new(Acc)); last > 0 {
+		l.Merge(&merges[last], &merges[last-1])
+	}
+	l.Merge(&merges[last], tile)
+	return merges
 }

@@ -164,7 +164,7 @@ func (b *arrowBinder) record(f *arrowField, structs *array.Struct) (err error) {
 		if b.plans == nil {
 			b.plans = map[reflect.Type]*recordPlan{}
 		}
-		b.plans[f.typ] = plan
+		b.plans[f.typ], plan.nested = plan, true
 	}
 	columns, _, err := plan.bind(arrowNames(structs.DataType().(*arrow.StructType).Fields()))
 	if err != nil {

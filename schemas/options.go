@@ -60,6 +60,7 @@ func (o ReadOptions) Find(header []string, wanted ...string) ([]int, error) {
 // the input has them, and how their text is parsed.
 type recordPlan struct {
 	options ReadOptions
+	nested  bool         // within a record, where a missing member is null
 	fields  recordFields // the record's, then the extra times
 	sources []int        // for each field, the first that reads the same column
 	parser  textParser
@@ -132,7 +133,7 @@ func (p *recordPlan) constant(field int) *recordConstant {
 }
 
 // bind finds each field among the input's columns, or else among the constants. It refuses
-// a header that lacks a required field's column, has a field's column twice, or fits no field.
+// a header that lacks a column that a field needs, has a field's column twice, or fits no field.
 func (p *recordPlan) bind(header []string) (columns []recordColumn, constants []recordConstant, err error) {
 	indexes, best := make([][]int, len(p.fields)), make([]recordMatch, len(p.fields))
 	for index, name := range header {
@@ -154,7 +155,7 @@ func (p *recordPlan) bind(header []string) (columns []recordColumn, constants []
 			columns = append(columns, recordColumn{f, found[0]})
 		case constant != nil:
 			constants = append(constants, *constant)
-		case f.required:
+		case f.required, f.nullable && !f.omittable && !p.nested:
 			missing = append(missing, f.name)
 		}
 	}
@@ -178,7 +179,7 @@ func (p *recordPlan) lacks(missing, header []string) error {
 			fmt.Fprintf(&unused, "; it has no %q to rename to %q", from, p.options.Rename[from])
 		}
 	}
-	return fmt.Errorf("the header lacks %s%s; its columns are %s%s: say which column is meant with --rename OLD=%s (Options.Rename)",
+	return fmt.Errorf("the header lacks %s%s; its columns are %s%s: say which column is meant with --rename OLD=%s (Options.Rename), or tag a field that may have none omitempty",
 		listRowNames(missing), arrival, listRowNames(header), &unused, missing[0])
 }
 

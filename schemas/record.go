@@ -14,13 +14,14 @@ import (
 
 // A recordField says where one field lives in a record, and how text becomes its value.
 type recordField struct {
-	name     string
-	kind     recordKind
-	typ      reflect.Type // without its pointer or Optional
-	bits     int          // of a number
-	required bool
-	nullable bool // a pointer or an Optional
-	depth    int  // of embedding
+	name      string
+	kind      recordKind
+	typ       reflect.Type // without its pointer or Optional
+	bits      int          // of a number
+	required  bool
+	omittable bool // even its column may be missing
+	nullable  bool // a pointer or an Optional
+	depth     int  // of embedding
 
 	hops   []recordHop // pointers on the way to the value
 	offset uintptr     // of the value, after the hops
@@ -99,7 +100,8 @@ func flattenRecord(t reflect.Type, parent recordField, outer []reflect.Type) ([]
 		if !field.IsExported() {
 			continue
 		}
-		f.required = !f.nullable && !slices.Contains(options[1:], "omitempty") && !slices.Contains(options[1:], "omitzero")
+		f.omittable = slices.Contains(options[1:], "omitempty") || slices.Contains(options[1:], "omitzero")
+		f.required = !f.nullable && !f.omittable
 		if !f.classify() {
 			return nil, fmt.Errorf("field %s is a %s, which text cannot hold: tag it `json:\"-\"`", field.Name, field.Type)
 		}

@@ -17,7 +17,7 @@ func TestRowCells(t *testing.T) {
 		Note       schemas.Optional[string]
 		Tags       []string
 		Host       *netip.Addr
-		Absent     *int
+		Absent     *int `json:",omitempty"`
 	}
 	d, err := schemas.NewRowDecoder[row]([]string{"extra", " Customer ID", "code", "CODE", "note", "tags", "host", ""}, schemas.ReadOptions{})
 	require.NoError(t, err)
@@ -39,7 +39,7 @@ func TestRowCells(t *testing.T) {
 
 func TestRowHeaders(t *testing.T) {
 	_, err := schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "when"}, schemas.ReadOptions{})
-	require.ErrorContains(t, err, `lacks "ts"; its columns are "behavior", "when"`)
+	require.ErrorContains(t, err, `lacks "user_id", "item_id", "price", "ts"; its columns are "behavior", "when"`)
 	_, err = schemas.NewRowDecoder[jsonEvent]([]string{"behavior", "ts", "ts"}, schemas.ReadOptions{})
 	require.ErrorContains(t, err, `columns 2 and 3 are both "ts"`)
 	_, err = schemas.NewRowDecoder[struct{ A *int }]([]string{"b"}, schemas.ReadOptions{})

@@ -161,12 +161,14 @@ func TestBatchKeepsTheOrderOfPositionsAmongEqualTimes(t *testing.T) {
 			input[place/1000] = append(input[place/1000], entry{r.IntN(20), place, strings.Repeat("x", 40_000*(r.IntN(500)/499))})
 		}
 		entries := streaming.From(job, "in", input, func(e entry) time.Time { return second(e.Second) }, 0)
-		out := collect(streaming.Process(streaming.KeyBy(entries, func(entry) int { return 1 }), "copy", func(op *streaming.Op[int, entry]) func(entry) error {
+		copying := func(op *streaming.Op[int, entry]) func(entry) error {
 			return func(e entry) error {
 				op.Emit(e)
 				return nil
 			}
-		}))
+		}
+		spread := streaming.Process(streaming.KeyBy(entries, func(e entry) int { return e.Place % 7 }), "spread", copying)
+		out := collect(streaming.Process(streaming.KeyBy(spread, func(entry) int { return 1 }), "together", copying))
 		run(t, job, streaming.Config{Batch: true, Parallelism: 3, Memory: memory})
 		want := slices.Concat(input...)
 		slices.SortStableFunc(want, func(a, b entry) int { return a.Second - b.Second })

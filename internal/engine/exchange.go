@@ -55,7 +55,7 @@ type head struct {
 type link struct {
 	edge             any
 	sender, receiver *Task
-	passive, asks    bool
+	passive          bool
 	spare            chan *batch
 	place            int // among the receiver's inputs
 
@@ -190,7 +190,7 @@ func Connect[T any](from Stream[T], to *Stage, router Router[T]) *Edge[T] {
 func (e *Edge[T]) link(t, receiver *Task) *output {
 	recordSize := unsafe.Sizeof(*new(T)) + unsafe.Sizeof(head{}) + 24
 	l := &link{
-		edge: e, sender: t, receiver: receiver, passive: e.Passive, asks: e.Asks, place: len(receiver.inputs), spare: make(chan *batch, batchesPerLink),
+		edge: e, sender: t, receiver: receiver, passive: e.Passive, place: len(receiver.inputs), spare: make(chan *batch, batchesPerLink),
 		pace: newPace(t.Run.batchSize(int(recordSize))), progress: noProgress,
 	}
 	for range batchesPerLink {

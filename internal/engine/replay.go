@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 
 	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/state"
+	"github.com/featurepipe/featurepipe/streaming/connector"
 )
 
 // A replay is a task's work in batch mode, once all of its inputs have ended. It takes
@@ -14,7 +16,7 @@ import (
 // would show it. The outputs learn of no watermark until the last key is done.
 type replay struct {
 	*Task
-	piles    []*pile // of the inputs, and then that of the timers
+	byLink   []*pile // by the places of the inputs, and then that of the timers
 	from, to int64
 	key      []byte
 	inKey    bool
@@ -25,45 +27,51 @@ type replay struct {
 // OnKey runs fn in batch mode, whenever the task turns to another key.
 func (t *Task) OnKey(fn func()) { t.keyWatchers = append(t.keyWatchers, fn) }
 
+// AfterKey runs fn in batch mode, whenever the task is done with a key.
+func (t *Task) AfterKey(fn func(state.Key) error) { t.keyEnders = append(t.keyEnders, fn) }
+
 func (t *Task) replay() {
 	r := &replay{Task: t, from: t.Progress.Watermark, to: t.lingered(t.inputWatermark())}
-	var broadcasts, unkeyed []*spill.Log
 	for _, in := range t.inputs {
-		if r.piles = append(r.piles, in.pile); in.passive {
-			broadcasts = append(broadcasts, &in.pile.unkeyed)
-		} else {
-			unkeyed = append(unkeyed, &in.pile.unkeyed)
+		r.byLink = append(r.byLink, in.pile)
+		if t.Run.forgets() && in.passive && !in.pile.unkeyed.Empty() && in.progress.Newest > t.Progress.Oldest {
+			t.Run.Fail(connector.Permanent(fmt.Errorf("operator %q gets all of its broadcast before other records, so one of %s would leak into results from %s: "+
+				"date the broadcast before the events, or make it a table for join.AsOf", t.stage.id, FormatTime(in.progress.Newest), FormatTime(t.Progress.Oldest))))
 		}
-		t.Run.Job.progress.shuffled.Add(in.pile.count)
 	}
+	var count int64
+	var broadcasts, unkeyed []*spill.Log
+	for _, p := range t.piles {
+		if p.count > 0 && !p.asks {
+			t.Run.Job.progress.fed.Store(t.stage.id, true)
+		}
+		if count += p.count; p.passive {
+			broadcasts = append(broadcasts, &p.unkeyed)
+		} else {
+			unkeyed = append(unkeyed, &p.unkeyed)
+		}
+	}
+	t.Run.Job.progress.shuffled.Add(count)
 	r.sort(nil, broadcasts)
 	r.sort(nil, unkeyed)
 	if t.Store != nil {
-		timers := r.pileTimers()
-		for group := 0; group < len(timers.groups) && t.err == nil; group++ {
-			var questions []*spill.Log
-			others := []*spill.Log{&timers.groups[group]}
-			for _, in := range t.inputs {
-				if in.asks {
-					questions = append(questions, &in.pile.groups[group])
+		groups := len(r.pileTimers().groups)
+		for group := 0; group < groups && t.err == nil; group++ {
+			var questions, others []*spill.Log
+			for _, p := range t.piles {
+				if p.asks {
+					questions = append(questions, &p.groups[group])
 				} else {
-					others = append(others, &in.pile.groups[group])
+					others = append(others, &p.groups[group])
 				}
 			}
 			r.sort(questions, others)
-			t.Run.Job.progress.replayed.Add(r.count() / int64(len(timers.groups)))
+			t.Run.Job.progress.replayed.Add(count / int64(groups))
 		}
 	}
 	t.Fail(t.spilled.Close())
 	t.spilled = nil
 	t.combineInputs()
-}
-
-func (r *replay) count() (records int64) {
-	for _, in := range r.inputs {
-		records += in.pile.count
-	}
-	return records
 }
 
 // pileTimers takes out the restored timers that will fire, and sets each again when
@@ -93,7 +101,7 @@ func (r *replay) pileTimers() *pile {
 		name = append(name[:0], value...)
 		sets[set].Add(int64(at), state.GroupedKey(name))
 	}
-	r.piles = append(r.piles, p)
+	r.byLink = append(r.byLink, p)
 	return p
 }
 
@@ -109,22 +117,19 @@ func (r *replay) sort(questions, others []*spill.Log) {
 	r.call(r.hooks.flush)
 }
 
-// tie puts questions first, and then keeps to the order of inputs. The records of a
-// source, whose splits and chunks were taken side by side, go by their positions.
+// tie puts questions first, and then keeps to the order of edges, and within one to that
+// of positions. What a timer emitted has none, and comes last, in the order of its keys.
 func (r *replay) tie(a, b shuffled) int {
 	linkA, a := a.link()
 	linkB, b := b.link()
-	if int(max(linkA, linkB)) == len(r.inputs) { // a timer
-		return 0
-	}
-	switch inA, inB := r.inputs[linkA], r.inputs[linkB]; {
-	case inA.asks && !inB.asks:
+	switch p, q := r.byLink[linkA], r.byLink[linkB]; {
+	case p.asks && !q.asks:
 		return -1
-	case inB.asks && !inA.asks:
+	case q.asks && !p.asks:
 		return 1
-	case inA.edge != inB.edge || inA.sender.stage != inB.sender.stage || inA.sender.control == nil || inA.pile.packed:
-		return cmp.Compare(linkA, linkB)
-	case inA.pile.byArrival:
+	case p != q || p.packed:
+		return cmp.Compare(p.place, q.place)
+	case p.byArrival:
 		_, a = cutUvarint(a)
 		_, b = cutUvarint(b)
 	}
@@ -132,7 +137,7 @@ func (r *replay) tie(a, b shuffled) int {
 	splitB, b := cutUvarint(b)
 	offsetA, _ := cutUvarint(a)
 	offsetB, _ := cutUvarint(b)
-	return cmp.Or(cmp.Compare(splitA, splitB), cmp.Compare(offsetA, offsetB))
+	return cmp.Or(cmp.Compare(splitA-1, splitB-1), cmp.Compare(offsetA, offsetB), cmp.Compare(linkA, linkB))
 }
 
 func (r *replay) visit(record shuffled, newKey bool) bool {
@@ -146,7 +151,7 @@ func (r *replay) visit(record shuffled, newKey bool) bool {
 		r.reach(min(r.lingered(turn-1), r.to))
 	}
 	link, rest := cutUvarint(rest)
-	p := r.piles[link]
+	p := r.byLink[link]
 	if r.Meta = (Meta{Time: turn, Arrival: turn}); p.byArrival {
 		var early uint64
 		early, rest = cutUvarint(rest)
@@ -203,6 +208,9 @@ func (r *replay) endKey() {
 		return
 	}
 	r.reach(r.to)
+	for _, end := range r.keyEnders {
+		r.Fail(end(r.Key))
+	}
 	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.forgets() && r.err == nil {
 		r.Store.Discard()
 	}

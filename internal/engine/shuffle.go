@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/internal/stack"
@@ -43,9 +44,11 @@ func cutUvarint(data []byte) (value uint64, rest []byte) {
 	}
 }
 
-// A pile is all that one link has brought.
+// A pile is all that one edge has brought to one task.
 type pile struct {
-	byArrival, packed bool
+	edge                             any
+	place                            int // among the task's piles
+	passive, asks, byArrival, packed bool
 	// replay gives a value to the operator.
 	replay func(value []byte)
 
@@ -56,7 +59,8 @@ type pile struct {
 }
 
 func newPile(receiver *Task) *pile {
-	p := &pile{unkeyed: receiver.spilled.NewLog()}
+	p := &pile{place: len(receiver.piles), unkeyed: receiver.spilled.NewLog()}
+	receiver.piles = append(receiver.piles, p)
 	if receiver.Store != nil {
 		from, to := receiver.Store.Groups()
 		for p.firstGroup = from; len(p.groups) < to-from; {
@@ -120,8 +124,13 @@ func (e *Edge[T]) shuffler(t *Task, from Stream[T], to *Stage, router Router[T])
 	byArrival := t.Run.ByArrival && e.AsKnown
 	for _, receiver := range t.Run.tasks[to] {
 		out := e.link(t, receiver)
-		out.link.pile, outputs = newPile(receiver), append(outputs, out)
-		out.link.pile.byArrival, out.link.pile.packed = byArrival, e.Pack != nil
+		if at := slices.IndexFunc(receiver.piles, func(p *pile) bool { return p.edge == e }); at >= 0 {
+			out.link.pile = receiver.piles[at]
+		} else {
+			p := newPile(receiver)
+			out.link.pile, p.edge, p.passive, p.asks, p.byArrival, p.packed = p, e, e.Passive, e.Asks, byArrival, e.Pack != nil
+		}
+		outputs = append(outputs, out)
 	}
 	route, full := router(t, len(outputs)), 64*t.Run.batchSize(64)
 	f, exists := t.fanouts[from.node].(*fanout[T])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"sync"
 	"sync/atomic"
 )
 
@@ -61,16 +62,27 @@ func (j *Job) updateStats(update func(*Stats)) {
 }
 
 // progress counts the records of a batch run as it goes.
-type progress struct{ read, shuffled, replayed atomic.Int64 }
+type progress struct {
+	read, shuffled, replayed atomic.Int64
+	fed                      sync.Map // the ids of the stages that got records other than questions
+}
 
 func (p *progress) reset() {
 	p.read.Store(0)
 	p.shuffled.Store(0)
 	p.replayed.Store(0)
+	p.fed.Clear()
 }
 
 // Progress tells how many records a batch run has read, how many have reached a stage
 // that has begun its work, and about how many of those it is done with.
 func (j *Job) Progress() (read, shuffled, replayed int64) {
-	return j.progress.read.Load(), j.progress.shuffled.Load(), j.progress.replayed.Load()
+	replayed = j.progress.replayed.Load() // first, so that it is never the greater
+	return j.progress.read.Load(), j.progress.shuffled.Load(), replayed
+}
+
+// Fed reports whether a stage of a batch run got any record that is not a question.
+func (s *Stage) Fed() bool {
+	_, fed := s.job.progress.fed.Load(s.id)
+	return fed
 }

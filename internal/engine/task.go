@@ -57,6 +57,7 @@ type Task struct {
 	fired, sent int64
 	holds       []*int64
 	lingers     bool
+	samples     int // numbers the streams that it samples
 	watchers    []func(watermark int64)
 
 	stage     *Stage
@@ -85,7 +86,9 @@ type Task struct {
 	spilled     *spill.File // nil once the task has replayed it
 	replayers   map[any]func([]byte)
 	fanouts     map[any]any // by stream
+	piles       []*pile
 	keyWatchers []func()
+	keyEnders   []func(state.Key) error
 
 	checkpoint int64 // the one that will cover the current record
 	stopped    bool  // past a barrier after which nothing may be processed
