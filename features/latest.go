@@ -38,9 +38,9 @@ func FromTable[K, V any](name string, table streaming.Table[K, V], ttl time.Dura
 }
 
 func newLatest[K, In, T any](name string, keyed engine.Keyed[K, In], ttl time.Duration, keyColumns []string, unwrap func(In) (T, bool)) *LatestView[T] {
-	view := newView(name, keyed, keyColumns, func(t *engine.Task, count func(revision[T]) error) func(In) error {
+	view := newView(name, keyed, keyColumns, func(count func(revision[T]) error, epoch int64) func(In) error {
 		// No attempt gets through a million records in a millisecond, so these only rise.
-		sequence := t.Run.Epoch << 20
+		sequence := epoch << 20
 		return func(in In) error {
 			record, deleted := unwrap(in)
 			sequence++

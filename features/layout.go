@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
@@ -35,11 +37,57 @@ type series struct {
 	// Hop and Longest, the longest window, are zero for a lifetime.
 	Hop     int64 `json:"hop"`
 	Longest int64 `json:"longest"`
-	// Since is when its history starts, if that is after the job's.
-	Since int64 `json:"since"`
+	coverage
 
 	code aggregator // nil if this program lacks it
 }
+
+// A coverage says which events a series has, if it began later than its job.
+type coverage struct {
+	// Since is when its history starts, or MinTime if that is the job's.
+	Since int64 `json:"since"`
+	// Unfilled says that it lacks earlier events. Those that still come go to tiles with
+	// the id Stragglers, which filling it replaces.
+	Unfilled   bool `json:"unfilled,omitempty"`
+	Stragglers int  `json:"stragglers,omitempty"`
+	// SkipsBefore is set if it was filled with events that the job had yet to read.
+	SkipsBefore *int64 `json:"skips_before,omitempty"`
+}
+
+// ids returns the one or two ids of a series' tiles.
+func (s *series) ids() []int {
+	if s.Stragglers == 0 {
+		return []int{s.ID}
+	}
+	return []int{s.ID, s.Stragglers}
+}
+
+func (s *series) withID(id int) *series {
+	other := *s
+	other.ID = id
+	return &other
+}
+
+// start is the time from which a series has every event.
+func (s *series) start(c clock) int64 {
+	if s.Since == engine.MinTime {
+		return c.Oldest
+	}
+	return s.Since
+}
+
+// warming reports whether a window that ends at a time reaches back before that.
+func (s *series) warming(end, window int64, c clock) bool {
+	return window > 0 && (end-window < s.start(c) || s.Unfilled && s.firstTile(end, window)*s.Hop < s.Since)
+}
+
+// A featureID tells a view's features apart.
+type featureID struct {
+	name    string
+	version int
+}
+
+func (s *series) feature() featureID { return featureID{s.Feature, s.Version} }
 
 // A column is a feature as users see it: a series over one window.
 type column struct {
@@ -100,9 +148,10 @@ func (v *view) newLayout() (*layout, error) {
 		return nil, fmt.Errorf("view %q has no features", v.name)
 	}
 	for i, f := range v.features {
-		err := l.add(f)
-		if slices.ContainsFunc(v.features[:i], func(other *Feature) bool { return other.name == f.name }) {
-			err = fmt.Errorf("it is declared twice; give all its windows to one call of Over")
+		// Clients of the oldest version keep its name, until it is removed.
+		err := l.add(f, slices.ContainsFunc(v.features, func(other *Feature) bool { return other.name == f.name && other.version < f.version }))
+		if slices.ContainsFunc(v.features[:i], func(other *Feature) bool { return other.featureID == f.featureID }) {
+			err = fmt.Errorf("it is declared twice; give all its windows to one call of Over, or give one another Version")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("feature %q of view %q: %w", f.name, v.name, err)
@@ -111,9 +160,11 @@ func (v *view) newLayout() (*layout, error) {
 	return l, nil
 }
 
-func (l *layout) add(f *Feature) error {
+func (l *layout) add(f *Feature, versioned bool) error {
 	if !validName.MatchString(f.name) {
 		return fmt.Errorf("%s", nameRule)
+	} else if f.version < 1 {
+		return fmt.Errorf("its version must be at least 1, not %d", f.version)
 	} else if len(f.windows) == 0 {
 		return fmt.Errorf("it has no window; add .Over(time.Hour) or .Over(features.Lifetime)")
 	}
@@ -130,10 +181,13 @@ func (l *layout) add(f *Feature) error {
 				c.Name += "_" + suffix(window)
 			}
 		}
+		if versioned {
+			c.Name += versionSuffix(f.version)
+		}
 		if l.column(c.Name) >= 0 || slices.ContainsFunc(l.Key, func(part schemas.KeyPart) bool { return part.Name == c.Name }) {
 			return fmt.Errorf("the view already has a column %q", c.Name)
 		}
-		s := &series{ID: l.NextID, Feature: f.name, Version: f.version, Hop: hop.Milliseconds(), Since: engine.MinTime, code: f.code}
+		s := &series{ID: l.NextID, Feature: f.name, Version: f.version, Hop: hop.Milliseconds(), coverage: coverage{Since: engine.MinTime}, code: f.code}
 		if c.Series = slices.IndexFunc(l.Series, s.continues); c.Series < 0 {
 			if s.Spec, s.Stored, s.Result = f.code.describe(); f.isField {
 				s.Spec = agg.Spec{Kind: fieldKind, Value: s.Result}
@@ -150,32 +204,16 @@ func (s *series) continues(old *series) bool {
 	return s.Feature == old.Feature && s.Version == old.Version && s.Hop == old.Hop
 }
 
-func (l *layout) column(name string) int {
-	return slices.IndexFunc(l.Columns, func(c column) bool { return c.Name == name })
-}
+func versionSuffix(version int) string { return "_v" + strconv.Itoa(version) }
 
-// inherit gives each series the id and history that it had in an earlier layout.
-// Any other starts after the newest event so far.
-func (l *layout) inherit(old *layout, horizon, newest int64) error {
-	l.NextID = old.NextID
-	for _, s := range l.Series {
-		at := slices.IndexFunc(old.Series, s.continues)
-		if at < 0 {
-			s.ID, s.Since = l.NextID, newest+1
-			l.NextID++
-			continue
-		}
-		was := old.Series[at]
-		if s.Spec != was.Spec || s.Stored != was.Stored {
-			return fmt.Errorf("feature %q of view %q was stored as %s, and is now %s: raise its Version to start it afresh",
-				s.Feature, l.Name, was.describe(), s.describe())
-		}
-		s.ID, s.Since = was.ID, was.Since
-		if s.Longest > was.Longest && horizon != engine.MinTime {
-			s.Since = max(s.Since, horizon-was.Longest)
-		}
+// column finds a name, which may always end in its version, as in spend_7d_v2.
+func (l *layout) column(name string) int {
+	if at := slices.IndexFunc(l.Columns, func(c column) bool { return c.Name == name }); at >= 0 {
+		return at
 	}
-	return nil
+	return slices.IndexFunc(l.Columns, func(c column) bool {
+		return strings.HasPrefix(name, c.Name) && name[len(c.Name):] == versionSuffix(l.Series[c.Series].Version)
+	})
 }
 
 // newestOnly reports whether only the newest tile matters, as every lookup is after it.
@@ -202,7 +240,7 @@ func (l *layout) info(c clock) ViewInfo {
 			Window: time.Duration(column.Window) * time.Millisecond, Hop: time.Duration(s.Hop) * time.Millisecond,
 		}
 		if c.Oldest != engine.MaxTime {
-			f.Since = time.UnixMilli(max(s.Since, c.Oldest)).UTC()
+			f.Since = time.UnixMilli(s.start(c)).UTC()
 		}
 		info.Features = append(info.Features, f)
 	}

@@ -51,7 +51,9 @@ func newLookup(l *layout, query Query, at time.Time, now int64) (*lookup, error)
 				name, l.Name, ErrNeedsCode, l.Job)
 		}
 		q.windows[i] = window{series: s, length: l.Columns[place].Window, fold: s.code.newFold()}
-		q.byID[s.ID] = append(q.byID[s.ID], &q.windows[i])
+		for _, id := range s.ids() {
+			q.byID[id] = append(q.byID[id], &q.windows[i])
+		}
 	}
 
 	q.keys, q.result.Rows = make([]state.Key, len(query.Keys)), make([]Row, len(query.Keys))
@@ -125,7 +127,7 @@ func (q *lookup) answer(i int, stored []byte, c clock) (err error) {
 		switch {
 		case missing:
 			row.Statuses[i] = KeyNotFound
-		case !isField && w.length > 0 && at-w.length < max(w.Since, c.Oldest):
+		case !isField && w.warming(at, w.length, c):
 			row.Statuses[i] = Warming
 		case row.Values[i] == nil:
 			row.Statuses[i] = Null

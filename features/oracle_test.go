@@ -147,15 +147,18 @@ func TestFeaturesEqualBruteForce(t *testing.T) {
 				var seen atomic.Int64
 				var crashed atomic.Pointer[vfs.MemFS]
 				failAt, crashAt := r.Int64N(2000), r.Int64N(3000)
-				job := userJob(streaming.Slice(events[:length]...), func(v *features.View[event]) {
-					defineAll(lifetime)(v.Where(func(e event) bool {
-						if n := seen.Add(1); n == failAt*3 {
+				job := streaming.NewJob("test")
+				byUser := streaming.KeyBy(streaming.From(job, "events", streaming.Slice(events[:length]...), event.time, 5*time.Second), event.user)
+				defineAll(lifetime)(features.NewView("user", byUser))
+				streaming.Process(byUser, "faults", func(*streaming.Op[int64, event]) func(event) error {
+					return func(event) error {
+						if n := seen.Add(1); n == failAt {
 							panic("injected")
-						} else if n == crashAt*3 && length < len(events) {
+						} else if n == crashAt && length < len(events) {
 							crashed.Store(fs.CrashClone(vfs.CrashCloneCfg{}))
 						}
-						return true
-					}))
+						return nil
+					}
 				})
 				batchSize := []int{1, 7, 100, 1024}[r.IntN(4)]
 				(*engine.Job)(job).Adjust(func(c *engine.Config) { c.FS, c.BatchSize, c.Backoff = fs, batchSize, 0 })

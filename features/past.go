@@ -57,7 +57,7 @@ type recall[T any] struct {
 
 type recallFilter[T any] struct {
 	accepts func(T) bool
-	names   []string
+	ids     []featureID
 	feeds   []feed[T]
 	packers []func([]byte, *T) []byte
 }
@@ -68,15 +68,15 @@ func newRecall[T any](v *view, inputs []*input[T], chosen []string) *recall[T] {
 	for _, in := range inputs {
 		f := recallFilter[T]{accepts: in.accepts}
 		for _, column := range chosen {
-			name := r.layout.Series[r.layout.Columns[r.layout.column(column)].Series].Feature
-			if feature, ok := in.features[name]; ok && !slices.Contains(f.names, name) {
-				f.names, f.feeds, r.whole = append(f.names, name), append(f.feeds, feature.feed), r.whole || feature.feed.whole
+			s := r.layout.Series[r.layout.Columns[r.layout.column(column)].Series]
+			if feature, ok := in.find(s); ok && !slices.Contains(f.ids, s.feature()) {
+				f.ids, f.feeds, r.whole = append(f.ids, s.feature()), append(f.feeds, feature.feed), r.whole || feature.feed.whole
 				if feature.feed.pack != nil {
 					f.packers = append(f.packers, feature.feed.pack)
 				}
 			}
 		}
-		if f.names != nil {
+		if f.ids != nil {
 			r.filters = append(r.filters, f)
 		}
 	}
@@ -101,11 +101,11 @@ func (r *recall[T]) unpacker(t *engine.Task, event *T, setup func(*engine.Task, 
 	p := &past{windows: make([]func([]byte, int64) []byte, len(r.chosen))}
 	readers := make([][]reader, len(r.filters))
 	for i, f := range r.filters {
-		for j, name := range f.names {
+		for j, id := range f.ids {
 			var columns []pastColumn
 			for place, chosen := range r.chosen {
 				c := r.layout.Columns[r.layout.column(chosen)]
-				if s := r.layout.Series[c.Series]; s.Feature == name {
+				if s := r.layout.Series[c.Series]; s.feature() == id {
 					columns = append(columns, pastColumn{s, c.Window, &p.windows[place]})
 				}
 			}
@@ -130,7 +130,7 @@ func (r *recall[T]) unpacker(t *engine.Task, event *T, setup func(*engine.Task, 
 
 // rewind returns what builds the view's tasks. Events are packed before they are
 // sorted, unless some feature needs them whole.
-func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt func(*engine.Task, func(T) error) func(In) error, setup func(*engine.Task, history.Past)) func(*engine.Task) {
+func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt adapter[In, T], setup func(*engine.Task, history.Past)) func(*engine.Task) {
 	if pack, ok := any(r.pack).(func([]byte, *In) []byte); ok && !r.whole {
 		edge.Pack = pack
 		return func(t *engine.Task) { edge.Unpack(t, r.unpacker(t, nil, setup)) }
@@ -138,10 +138,10 @@ func rewind[In, T any](r *recall[T], edge *engine.Edge[In], adapt func(*engine.T
 	return func(t *engine.Task) {
 		current, packed := new(T), make([]byte, 0, 256)
 		count := r.unpacker(t, current, setup)
-		edge.Handle(t, adapt(t, func(event T) error {
+		edge.Handle(t, adapt(func(event T) error {
 			*current = event
 			packed = r.pack(packed[:0], current)
 			return count(packed)
-		}))
+		}, t.Run.Epoch))
 	}
 }

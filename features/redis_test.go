@@ -179,15 +179,18 @@ func TestNoKeyGoesBackWhileAJobReplays(t *testing.T) {
 	var seen atomic.Int64
 	midway, resume := make(chan struct{}), make(chan struct{})
 	job := streaming.NewJob("test")
-	events := streaming.From(job, "events", w.log, event.time, 0).Filter(func(event) bool {
-		switch seen.Add(1) {
-		case 1001:
-			panic("injected")
-		case 1900: // The view has had most of the replay.
-			close(midway)
-			<-resume
+	events := streaming.Transform(streaming.From(job, "events", w.log, event.time, 0), "faults", func(c *streaming.Context[event]) func(event) error {
+		return func(e event) error {
+			switch seen.Add(1) {
+			case 1001:
+				panic("injected")
+			case 1900: // The view has had most of the replay.
+				close(midway)
+				<-resume
+			}
+			c.Emit(e)
+			return nil
 		}
-		return true
 	})
 	countEvents(features.Lifetime)(features.NewView("user", streaming.KeyBy(events, event.user)))
 	features.PublishTo(job, w.url)

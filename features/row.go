@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"unsafe"
+
+	"github.com/featurepipe/featurepipe/internal/history"
 )
 
 // A row is one key's state in memory. The newest tile of each series is open: it
@@ -129,6 +131,43 @@ func (a *typedAggregator[T, Acc, Out]) isBlank(s *series, open *openTile[Acc]) b
 type updater[T any] func(r *row, event T, at int64)
 
 func (a *typedAggregator[T, Acc, Out]) updater(v *viewTask, s *series, offset uintptr) updater[T] {
+	update := a.tileUpdater(v, s, offset)
+	switch {
+	case v.filling != nil:
+		return func(r *row, event T, at int64) {
+			if at < s.Since {
+				update(r, event, at)
+			}
+		}
+	case !s.Unfilled && s.SkipsBefore == nil:
+		return update
+	}
+	stragglers, alone := s.withID(s.Stragglers), new(openTile[Acc])
+	return func(r *row, event T, at int64) {
+		switch {
+		case s.SkipsBefore != nil && at < *s.SkipsBefore:
+		case s.Unfilled && at < s.Since:
+			*alone = openTile[Acc]{start: bias(at)}
+			a.Add(&alone.acc, event, at)
+			v.tileBuf = a.appendOpen(v.tileBuf[:0], stragglers, unsafe.Pointer(alone))
+			v.appendToLog(r, v.tileBuf)
+		default:
+			update(r, event, at)
+		}
+	}
+}
+
+// appendAlone appends the value that an event would give on its own.
+func (a *typedAggregator[T, Acc, Out]) appendAlone(dst []byte, event T) []byte {
+	var acc Acc
+	a.Add(&acc, event, 0)
+	if out, notNull := a.Result(&acc); notNull {
+		return history.Appender[Out]()(dst, &out)
+	}
+	return history.AppendNull(dst)
+}
+
+func (a *typedAggregator[T, Acc, Out]) tileUpdater(v *viewTask, s *series, offset uintptr) updater[T] {
 	const lifetimeStart, lifetimeWidth = -1 << 61, 1 << 62
 	add, width, older := a.Add, uint64(s.Hop), new(openTile[Acc])
 	if s.Hop == 0 {

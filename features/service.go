@@ -15,6 +15,7 @@ type service struct {
 	job      *engine.Job
 	views    []*view
 	redisURL string
+	history  *service // of the job that fills features
 	// epoch fences this process's writes to Redis. It outlasts restarts, so that a
 	// process that was replaced cannot take over again.
 	epoch int64
@@ -28,6 +29,7 @@ type view struct {
 	name     string
 	key      schemas.KeyParts
 	features []*Feature
+	filling  *filling // if it is history for another
 	stage    *engine.Stage
 	rewind   func(features []string, setup func(*engine.Task, history.Past))
 	live     *liveView // of the attempt that is starting or running
@@ -38,6 +40,7 @@ type liveView struct {
 	saved     savedView
 	tasks     []*viewTask
 	publisher *publisher
+	upgrade
 }
 
 // started is the last attempt that started, for readers on other goroutines.
@@ -76,8 +79,10 @@ func (s *service) Prepare(run *engine.Run) (err error) {
 		if live.saved, err = readSavedView(run.Restored.State[stageID(v.name)]); err != nil {
 			return err
 		}
-		if err = live.layout.inherit(live.saved.Layout, live.saved.Clock.Horizon, run.Restored.Newest); err != nil {
-			return err
+		if v.filling != nil {
+			live.layout = v.filling.layout
+		} else {
+			live.inherit(run.Restored.ID != 0)
 		}
 		if v.live = live; s.redisURL != "" && run.Goal == nil {
 			live.publisher = newPublisher(s, run, live)
@@ -89,6 +94,8 @@ func (s *service) Prepare(run *engine.Run) (err error) {
 func (s *service) Start(run *engine.Run) error {
 	if run.Goal != nil {
 		return nil
+	} else if err := s.upgrade(run); err != nil {
+		return err
 	} else if s.redisURL != "" {
 		if err := s.connectPublishers(run); err != nil {
 			return err
@@ -121,7 +128,8 @@ func attachCode(l *layout, services []*service) {
 				if service.job.Name() != l.Job || v.name != l.Name || at < 0 {
 					continue
 				}
-				if _, stored, _ := v.features[at].code.describe(); stored == s.Stored {
+				_, stored, _ := v.features[at].code.describe()
+				if converter, err := schemas.NewConverter(s.Stored, stored); err == nil && !converter.Rewrites() {
 					s.code = v.features[at].code
 				}
 			}

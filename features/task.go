@@ -55,7 +55,8 @@ type viewTask struct {
 	codec     *rowCodec
 	rows      *state.Table[row]
 	compactor *compactor
-	outbox    *outbox // nil without Redis
+	outbox    *outbox  // nil without Redis
+	filling   *filling // nil unless this is history for another
 
 	horizon, wallClock int64
 
@@ -87,10 +88,14 @@ func (v *view) newTask(t *engine.Task) (*viewTask, error) {
 			return engine.MinTime
 		}, task.expire)
 	}
-	t.OnBatch(func() error {
-		task.wallClock = t.Run.Now()
-		return nil
-	})
+	if task.filling = v.filling; v.filling != nil {
+		v.filling.collect(task)
+	} else {
+		t.OnBatch(func() error {
+			task.wallClock = t.Run.Now()
+			return nil
+		})
+	}
 	t.OnKey(func() { task.horizon = live.saved.Clock.Horizon })
 	live.tasks = append(live.tasks, task)
 	if live.publisher != nil {
@@ -119,8 +124,8 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	for _, in := range inputs {
 		f := filter{accepts: in.accepts}
 		for i, s := range v.layout.Series {
-			if feature, ok := in.features[s.Feature]; ok {
-				f.updaters = append(f.updaters, feature.code.updater(v, s, v.codec.offsets[i]))
+			if feature, ok := in.find(s); ok {
+				f.updaters = append(f.updaters, feature.events.updater(v, s, v.codec.offsets[i]))
 			}
 		}
 		if f.updaters != nil {
@@ -130,6 +135,9 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 	t := v.task
 	return func(event T) error {
 		at := t.Meta.Time
+		if v.filling != nil && at >= v.filling.until {
+			return nil
+		}
 		r := v.rows.Update(t.Key)
 		if r.open == nil {
 			if r.open = reflect.New(v.codec.openType).UnsafePointer(); r.log == nil {

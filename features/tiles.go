@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/schemas"
 )
 
@@ -26,15 +27,16 @@ func splitRow(stored []byte) (newest int64, log []byte, err error) {
 }
 
 func appendTile[Acc any](log []byte, id int, index int64, codec *schemas.Codec[Acc], acc *Acc) []byte {
-	log = append(binary.AppendVarint(binary.AppendUvarint(log, uint64(id)), index), 0)
-	start := len(log)
-	log = codec.Append(log, acc)
-	if size := len(log) - start; size < 0x80 {
-		log[start-1] = byte(size)
-	} else {
-		log = slices.Replace(log, start-1, start, binary.AppendUvarint(nil, uint64(size))...)
-	}
-	return log
+	log = append(beginTile(log, id, index), 0)
+	return spill.Frame(codec.Append(log, acc), len(log)-1)
+}
+
+func appendStored(log []byte, id int, index int64, stored []byte) []byte {
+	return append(binary.AppendUvarint(beginTile(log, id, index), uint64(len(stored))), stored...)
+}
+
+func beginTile(log []byte, id int, index int64) []byte {
+	return binary.AppendVarint(binary.AppendUvarint(log, uint64(id)), index)
 }
 
 // A tile is one entry of a log: log[start:end], of which log[body:end] is the partial result.
@@ -88,8 +90,11 @@ type compacting struct {
 func newCompactor(l *layout) *compactor {
 	c := &compactor{byID: make([]*compacting, l.NextID), grain: 16}
 	for _, s := range l.Series {
-		c.byID[s.ID] = &compacting{series: s, fold: s.code.newFold(), first: s.firstTile(0, s.Longest), hides: s.newestOnly()}
-		if c.all = append(c.all, c.byID[s.ID]); s.Hop > 0 {
+		for _, id := range s.ids() {
+			c.byID[id] = &compacting{series: s.withID(id), fold: s.code.newFold(), first: s.firstTile(0, s.Longest), hides: s.newestOnly()}
+			c.all = append(c.all, c.byID[id])
+		}
+		if s.Hop > 0 {
 			c.grain = min(c.grain, bits.Len64(uint64(s.Hop/2)))
 		}
 	}

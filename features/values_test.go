@@ -206,7 +206,7 @@ func TestOneFeatureChangesWhileTheOthersKeepTheirState(t *testing.T) {
 		}
 	}
 	err := userJob(streaming.Slice(events...), define(1)).Run(t.Context(), streaming.Config{Data: data})
-	require.ErrorContains(t, err, `feature "changed" of view "user" was stored as sum`)
+	require.ErrorContains(t, err, `feature "user__changed_1h": it was sum`)
 
 	row := lookup(t, compute(t, data, define(2), events...), now, 0)
 	require.Equal(t, []any{12.0, 8.0, int64(3), int64(3)}, row.Values)
@@ -228,5 +228,5 @@ func TestAKeyWhosePartsChangedPlacesIsRefused(t *testing.T) {
 	countEvents(hour)(features.NewView("pair", streaming.KeyBy(from(jobs[0]), func(event) userItem { return userItem{} })))
 	countEvents(hour)(features.NewView("pair", streaming.KeyBy(from(jobs[1]), func(event) itemUser { return itemUser{} })))
 	require.NoError(t, jobs[0].Run(t.Context(), config))
-	require.ErrorContains(t, jobs[1].Run(t.Context(), config), "by (user:int64,item:int64), and cannot be read as tiles by (item:int64,user:int64)")
+	require.ErrorContains(t, jobs[1].Run(t.Context(), config), "its key was (user:int64,item:int64), and is now (item:int64,user:int64)")
 }

@@ -31,21 +31,29 @@ type View[T any] struct {
 // An input is a filter, and the features that count what it lets through.
 type input[T any] struct {
 	accepts  func(T) bool // nil for all events
-	features map[string]declared[T]
+	features []declared[T]
 }
 
 type declared[T any] struct {
-	code eventCode[T]
-	feed feed[T]
+	*Feature
+	events eventCode[T]
+	feed   feed[T]
 }
 
 // eventCode is the side of an [aggregator] that knows the type of its events.
 type eventCode[T any] interface {
 	updater(v *viewTask, s *series, offset uintptr) updater[T]
+	appendAlone(dst []byte, event T) []byte
 }
 
-func newInput[T any](accepts func(T) bool) *input[T] {
-	return &input[T]{accepts, map[string]declared[T]{}}
+// find returns the declaration of a series, if it is of this input.
+func (in *input[T]) find(s *series) (declared[T], bool) {
+	for _, f := range in.features {
+		if f.featureID == s.feature() {
+			return f, true
+		}
+	}
+	return declared[T]{}, false
 }
 
 // NewView adds a view to the stream's job. Its entity is the stream's key.
@@ -53,13 +61,16 @@ func newInput[T any](accepts func(T) bool) *input[T] {
 // The key's column is called name + "_id", and those of a composite key are called
 // after its fields, unless keyColumns says otherwise.
 func NewView[K, T any](name string, events streaming.Keyed[K, T], keyColumns ...string) *View[T] {
-	return newView(name, engine.Keyed[K, T](events), keyColumns, func(_ *engine.Task, count func(T) error) func(T) error { return count })
+	return newView(name, engine.Keyed[K, T](events), keyColumns, func(count func(T) error, _ int64) func(T) error { return count })
 }
 
+// An adapter turns records into the events that count takes. Its epoch is the run's.
+type adapter[In, T any] func(count func(T) error, epoch int64) func(In) error
+
 // newView adds a view of events that adapt makes from the stream's records.
-func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []string, adapt func(*engine.Task, func(T) error) func(In) error) *View[T] {
+func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []string, adapt adapter[In, T]) *View[T] {
 	job := keyed.Stream().Job()
-	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: newInput[T](nil)}
+	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: &input[T]{}}
 	v.inputs = &[]*input[T]{v.input}
 	if key := v.view.key; len(keyColumns) > 0 && len(keyColumns) != len(key) {
 		job.Mistake("view %q names %d key columns, but its key has %d", name, len(keyColumns), len(key))
@@ -79,7 +90,7 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 		}
 		task, err := v.view.newTask(t)
 		if err == nil {
-			count := adapt(t, counter(task, *v.inputs))
+			count := adapt(counter(task, *v.inputs), t.Run.Epoch)
 			edge.Handle(t, func(record In) error {
 				if task.advance(); task.layout.expired(t.Meta.Time, task.horizon) {
 					t.SetAsideLate(record)
@@ -91,7 +102,14 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 		return err
 	})
 	edge = keyed.Connect(v.view.stage)
-	edge.AsKnown = true
+	edge.AsKnown, v.view.stage.Judges = true, true
+	job.KeepSamples()
+	keyed.Trace(func(t *engine.Trial, key []byte, record In) {
+		_ = adapt(func(event T) error { // It passes on no error but this one's.
+			trace(t, name, *v.inputs, key, event)
+			return nil
+		}, 0)(record)
+	})
 	v.view.rewind = func(features []string, setup func(*engine.Task, history.Past)) {
 		rewound = rewind(newRecall(v.view, *v.inputs, features), edge, adapt, setup)
 	}
@@ -100,7 +118,7 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 
 // Where returns the same view, for declaring features of only some of its events.
 func (v *View[T]) Where(keep func(T) bool) *View[T] {
-	narrowed := newInput(keep)
+	narrowed := &input[T]{accepts: keep}
 	if outer := v.input.accepts; outer != nil {
 		narrowed.accepts = func(event T) bool { return outer(event) && keep(event) }
 	}
@@ -117,11 +135,10 @@ const (
 
 // A Feature is an aggregate that is being declared. It needs [Feature.Over].
 type Feature struct {
-	name    string
+	featureID
 	code    aggregator
 	windows []time.Duration
 	hop     time.Duration
-	version int
 	isField bool // of a LatestView
 }
 
@@ -140,8 +157,9 @@ func (f *Feature) Hop(hop time.Duration) *Feature {
 	return f
 }
 
-// Version starts at 1. Raise it when you change what a feature means: the old
-// state is dropped, and the feature warms up again.
+// Version starts at 1. Raise it when you change what a feature means: the old state is
+// dropped, and the feature warms up again or is filled from history. Two versions may be
+// declared side by side. The oldest has the plain name, and any answers to one such as spend_7d_v2.
 func (f *Feature) Version(version int) *Feature {
 	f.version = version
 	return f
@@ -151,7 +169,11 @@ func (f *Feature) Version(version int) *Feature {
 // or a slice of those. Only a program that has the job's code can serve an
 // aggregate that is not from package agg.
 func Aggregate[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate[T, Acc, Out]) *Feature {
-	f := &Feature{name: name, version: 1}
+	return declare(v, name, aggregate, wholeFeed(aggregate))
+}
+
+func declare[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate[T, Acc, Out], feed feed[T]) *Feature {
+	f := &Feature{featureID: featureID{name, 1}}
 	code, err := newAggregator(aggregate)
 	if err != nil {
 		v.view.service.job.Mistake("feature %q of view %q: %w", name, v.view.name, err)
@@ -159,16 +181,14 @@ func Aggregate[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate
 	}
 	f.code = code
 	v.view.features = append(v.view.features, f)
-	v.input.features[name] = declared[T]{code, wholeFeed(aggregate)}
+	v.input.features = append(v.input.features, declared[T]{f, code, feed})
 	return f
 }
 
 // ofValue is [Aggregate] for one that needs only some value of each event, and comes
 // also in a form that takes that value. A backfill then sorts no more than that.
 func ofValue[T, V, Acc, Out any](v *View[T], name string, value func(T) V, whole agg.Aggregate[T, Acc, Out], part agg.Aggregate[V, Acc, Out]) *Feature {
-	f := Aggregate(v, name, whole)
-	v.input.features[name] = declared[T]{v.input.features[name].code, valueFeed(value, part)}
-	return f
+	return declare(v, name, whole, valueFeed(value, part))
 }
 
 // Count declares the number of events.

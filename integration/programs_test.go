@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 }
 
 var build = sync.OnceValue(func() error {
-	output, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binaries, "../cmd/...").CombinedOutput()
+	output, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", binaries, "../cmd/...", "../examples/upgrading/...").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
 	}

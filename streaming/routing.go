@@ -17,9 +17,12 @@ func (s DataStream[T]) Union(others ...DataStream[T]) DataStream[T] {
 			job.Mistake("%s: one of its streams belongs to another job", callSite("Union"))
 		}
 		part.engine().Consume(union.Link)
+		engine.Derive(part.engine(), union, pass)
 	}
 	return DataStream[T](union)
 }
+
+func pass[T any](record T, emit func(T)) { emit(record) }
 
 // Rebalance spreads records evenly over parallel tasks, and so gives up their
 // order. What follows a source otherwise runs in that source's one task.
@@ -54,5 +57,6 @@ func (s DataStream[T]) exchange(kind string, router engine.Router[T]) DataStream
 		})
 		return nil
 	}), router)
+	engine.Derive(s.engine(), out, pass)
 	return DataStream[T](out)
 }

@@ -41,7 +41,7 @@ func (s DataStream[T]) To(id string, sink connector.Sink[T]) { engine.To(s.engin
 
 // Map replaces each record by what fn returns for it.
 func Map[In, Out any](s DataStream[In], fn func(In) Out) DataStream[Out] {
-	return fuse(s, callSite("Map"), func(t *engine.Task, self engine.Operator, emit func(Out)) func(In) {
+	return fusePure(s, callSite("Map"), func(in In, emit func(Out)) { emit(fn(in)) }, func(t *engine.Task, self engine.Operator, emit func(Out)) func(In) {
 		return func(in In) {
 			t.Enter(self)
 			emit(fn(in))
@@ -51,7 +51,12 @@ func Map[In, Out any](s DataStream[In], fn func(In) Out) DataStream[Out] {
 
 // Filter keeps the records for which keep returns true.
 func (s DataStream[T]) Filter(keep func(T) bool) DataStream[T] {
-	return fuse(s, callSite("Filter"), func(t *engine.Task, self engine.Operator, emit func(T)) func(T) {
+	try := func(in T, emit func(T)) {
+		if keep(in) {
+			emit(in)
+		}
+	}
+	return fusePure(s, callSite("Filter"), try, func(t *engine.Task, self engine.Operator, emit func(T)) func(T) {
 		return func(in T) {
 			if t.Enter(self); keep(in) {
 				emit(in)
@@ -62,7 +67,8 @@ func (s DataStream[T]) Filter(keep func(T) bool) DataStream[T] {
 
 // FlatMap replaces each record by those that fn emits. An error fails the job.
 func FlatMap[In, Out any](s DataStream[In], fn func(in In, emit func(Out)) error) DataStream[Out] {
-	return fuse(s, callSite("FlatMap"), func(t *engine.Task, self engine.Operator, emit func(Out)) func(In) {
+	try := func(in In, emit func(Out)) { _ = fn(in, emit) } // What it emitted is the outcome.
+	return fusePure(s, callSite("FlatMap"), try, func(t *engine.Task, self engine.Operator, emit func(Out)) func(In) {
 		emit = returningTo(t, self, emit)
 		return func(in In) {
 			t.Enter(self)
@@ -79,6 +85,13 @@ func fuse[In, Out any](s DataStream[In], name string, build func(*engine.Task, e
 		return build(t, t.NewOperator(name), emit)
 	})
 	return DataStream[Out](out)
+}
+
+// fusePure is [fuse] for an operator with no state, which try can run outside a task.
+func fusePure[In, Out any](s DataStream[In], name string, try func(In, func(Out)), build func(*engine.Task, engine.Operator, func(Out)) func(In)) DataStream[Out] {
+	out := fuse(s, name, build)
+	engine.Derive(s.engine(), out.engine(), try)
+	return out
 }
 
 // returningTo wraps emit for user code, which goes on after it.

@@ -43,13 +43,17 @@ func FromRows[K, V any](job *Job, id string, source connector.Source[V], key fun
 // delete. Deleted may be nil.
 func AsTable[K, V any](s DataStream[V], key func(V) K, deleted func(V) bool) Table[K, V] {
 	name := callSite("AsTable")
-	changes := fuse(s, name, func(t *engine.Task, self engine.Operator, emit func(connector.Change[K, V])) func(V) {
+	change := func(row V, emit func(connector.Change[K, V])) {
+		if deleted != nil && deleted(row) {
+			emit(connector.Change[K, V]{Key: key(row), Deleted: true})
+		} else {
+			emit(connector.Change[K, V]{Key: key(row), Value: row})
+		}
+	}
+	changes := fusePure(s, name, change, func(t *engine.Task, self engine.Operator, emit func(connector.Change[K, V])) func(V) {
 		return func(row V) {
-			if t.Enter(self); deleted != nil && deleted(row) {
-				emit(connector.Change[K, V]{Key: key(row), Deleted: true})
-			} else {
-				emit(connector.Change[K, V]{Key: key(row), Value: row})
-			}
+			t.Enter(self)
+			change(row, emit)
 		}
 	})
 	return keyChanges(changes.engine(), name)

@@ -16,15 +16,17 @@ import (
 
 // A Job is a graph, and the statistics of its last run.
 type Job struct {
-	name       string
-	ids        map[string]bool
-	mistakes   []error
-	stages     []*Stage
-	unbounded  bool
-	sequential bool
-	committers map[string]commitFunc
-	services   []Service
-	adjust     func(*Config)
+	name        string
+	ids         map[string]bool
+	mistakes    []error
+	stages      []*Stage
+	unbounded   bool
+	sequential  bool
+	sampled     bool
+	differences map[string]string // from its samples, at the last start
+	committers  map[string]commitFunc
+	services    []Service
+	adjust      func(*Config)
 
 	wakings  atomic.Int64
 	progress progress
@@ -62,6 +64,9 @@ func (j *Job) Reserve(id string) {
 	j.ids[id] = true
 }
 
+// Has reports whether the job has an operator.
+func (j *Job) Has(id string) bool { return j.ids[id] }
+
 // NewID returns an id for a stage that has no state, so that users need not name it.
 func (j *Job) NewID(kind string) string { return fmt.Sprintf("%s %d", kind, len(j.stages)) }
 
@@ -86,7 +91,9 @@ type Service interface {
 	Check() error
 	// Prepare runs at each start, before the tasks are built.
 	Prepare(*Run) error
-	// Start runs once they are built and their sources are open.
+	// Review runs once they are, and adds to the run's plan.
+	Review(*Run)
+	// Start runs once that is accepted and the sources are open.
 	Start(*Run) error
 	// Finish runs when the tasks have processed their last record. If it reports a
 	// change, one more checkpoint follows.
@@ -116,6 +123,9 @@ func ServiceOf[S Service](j *Job, create func() S) S {
 // A Stage is a source, or the receiving end of some exchanges, with all that is
 // fused to it.
 type Stage struct {
+	// Judges says that a service judges changes to its input, which would otherwise be refused.
+	Judges bool
+
 	job     *Job
 	id      string
 	options StageOptions
@@ -149,6 +159,8 @@ type Stream[T any] struct{ node *node[T] }
 type node[T any] struct {
 	job       *Job
 	consumers []func(*Task) func(T)
+	traces    []func(*Trial, T)
+	derived   bool // from others, by a stateless operator
 }
 
 // NewStream returns a stream that nothing feeds yet.
@@ -169,13 +181,15 @@ func (s Stream[T]) Link(t *Task) func(T) {
 		return emit.(func(T))
 	}
 	var consumers []func(T)
-	caller := t.operator
+	caller, sample := t.operator, s.sampler(t)
 	for _, build := range s.node.consumers {
 		if consume := build(t); consume != nil {
 			consumers = append(consumers, consume)
 		}
 	}
-	t.operator = caller
+	if t.operator = caller; sample != nil {
+		consumers = append(consumers, sample)
+	}
 	emit := func(value T) {
 		for _, consume := range consumers {
 			consume(value)

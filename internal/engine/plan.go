@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/featurepipe/featurepipe/internal/spill"
 	"github.com/featurepipe/featurepipe/state"
 )
 
@@ -75,6 +76,7 @@ func (j *Job) Plan(ctx context.Context, config Config) (changes []Change, err er
 
 // plan builds the tasks, and compares what they declare with what was stored.
 func (r *Run) plan() error {
+	r.Job.differences = map[string]string{}
 	for _, service := range r.Job.services {
 		if err := service.Prepare(r); err != nil {
 			return err
@@ -83,6 +85,10 @@ func (r *Run) plan() error {
 	if err := r.build(); err != nil {
 		return err
 	}
+	for _, service := range r.Job.services {
+		service.Review(r)
+	}
+	r.reportInputs()
 	r.reportState()
 	slices.SortStableFunc(r.changes, func(a, b Change) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
 	return nil
@@ -133,4 +139,24 @@ func (r *Run) upgrade() error {
 		}
 	}
 	return r.db.Migrate(r.ctx)
+}
+
+// Reached tells how far the sources that feed a task had come in the restored state: the
+// least of their watermarks, and the newest of their records.
+func (t *Task) Reached() Progress {
+	reached := Progress{Watermark: MaxTime, Newest: MinTime}
+	for source := range t.upstreamSources(false, map[*Stage]bool{}, map[*alignment]bool{}) {
+		reached.Watermark, reached.Newest = min(reached.Watermark, source.task.Progress.Watermark), max(reached.Newest, source.task.Progress.Newest)
+	}
+	return reached
+}
+
+// Aside configures a batch run of another job, which this one waits for while it starts.
+// The caller gives it a goal, and removes its directory.
+func (r *Run) Aside(name string) Config {
+	return Config{
+		FS: r.FS, Dir: r.workPath(name), Parallelism: r.Parallelism, Memory: r.Memory / 2, BatchSize: r.BatchSize, Checkpoints: r.Checkpoints,
+		IdleTimeout: r.IdleTimeout, MaxFuture: r.MaxFuture, TrustDates: r.TrustDates, Batch: true, Logger: r.Logger, Now: r.Now,
+		Pool: spill.NewPool(r.FS, r.workPath(name), r.Memory/4),
+	}
 }
