@@ -7,71 +7,83 @@ import (
 	"errors"
 	"fmt"
 	"io"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"io/fs"
+	"math/bits"
 )
 
 // FormatVersion covers the manifests and everything that they refer to.
 const FormatVersion = 1
 
-// A document is this line, with the SHA-256 of the rest, and then JSON.
-const documentHeader = "featurepipe %d %x\n"
+var (
+	// ErrDamaged is a file that is missing, or does not match its checksum. A read that fails is not.
+	ErrDamaged = errors.New("damaged")
+	// ErrNewer is a file that only a later release can read.
+	ErrNewer = errors.New("use a newer release")
+)
 
-// writeDocument replaces a file durably and atomically.
-func writeDocument(fs vfs.FS, path string, value any) error {
+func damaged(path string) error {
+	return fmt.Errorf("%s is %w: its checksum does not match", path, ErrDamaged)
+}
+
+// needed makes damage of the absence of a file that must be there.
+func needed(path string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return missing(path)
+	}
+	return err
+}
+
+type missing string
+
+func (m missing) Error() string { return string(m) + " is missing" }
+func (missing) Unwrap() error   { return ErrDamaged }
+
+// A document is this line, and then JSON. The SHA-256 covers the version too.
+func documentHeader(version int, body []byte) []byte {
+	return fmt.Appendf(nil, "featurepipe %d %x", version, sha256.Sum256(fmt.Appendf(nil, "%d\n%s", version, body)))
+}
+
+func writeDocument(p place, name string, value any) error {
 	body, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	file, err := fs.Create(path+partial, vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append(fmt.Appendf(nil, documentHeader, FormatVersion, sha256.Sum256(body)), body...))
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := fs.Rename(path+partial, path); err != nil {
-		return err
-	}
-	return SyncDir(fs, fs.PathDir(path))
+	return p.write(name, io.MultiReader(bytes.NewReader(append(documentHeader(FormatVersion, body), '\n')), bytes.NewReader(body)))
 }
 
-// partial ends the name of a file that is being written.
-const partial = ".partial"
-
-func readDocument(fs vfs.FS, path string, value any) error {
-	file, err := fs.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(file)
+func readDocument(p place, name string, value any) error {
+	content, err := readAll(p, name)
 	if err != nil {
 		return err
 	}
 	header, body, _ := bytes.Cut(content, []byte("\n"))
+	ours := documentHeader(FormatVersion, body)
+	if bytes.Equal(header, ours) {
+		return json.Unmarshal(body, value)
+	}
 	var version int
-	var sum []byte
-	_, err = fmt.Sscanf(string(header)+"\n", documentHeader, &version, &sum)
-	if version > FormatVersion {
-		return fmt.Errorf("%s has format version %d, and this release reads up to %d: use a newer one", path, version, FormatVersion)
+	if _, err := fmt.Sscanf(string(header), "featurepipe %d ", &version); err == nil && version > FormatVersion && !oneBitApart(header, ours) {
+		return fmt.Errorf("%s has format version %d, and this release reads up to %d: %w", p.path(name), version, FormatVersion, ErrNewer)
 	}
-	if actual := sha256.Sum256(body); err != nil || version < 1 || !bytes.Equal(sum, actual[:]) {
-		return damaged(path)
-	}
-	return json.Unmarshal(body, value)
+	return damaged(p.path(name))
 }
 
-func damaged(path string) error {
-	return fmt.Errorf("%s is damaged: its checksum does not match", path)
+// oneBitApart tells a flipped bit in the version from a later version.
+func oneBitApart(a, b []byte) bool {
+	flipped := 0
+	for i := range min(len(a), len(b)) {
+		flipped += bits.OnesCount8(a[i] ^ b[i])
+	}
+	return len(a) == len(b) && flipped == 1
 }
 
-// SyncDir makes the creation, renaming and removal of a directory's files durable.
-func SyncDir(fs vfs.FS, dir string) error {
-	file, err := fs.OpenDir(dir)
+func readAll(p place, name string) ([]byte, error) {
+	file, err := p.open(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return errors.Join(file.Sync(), file.Close())
+	defer file.Close()
+	content := make([]byte, file.Size())
+	_, err = io.ReadFull(file, content)
+	return content, err
 }

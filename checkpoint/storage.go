@@ -1,224 +1,219 @@
 package checkpoint
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/featurepipe/featurepipe/state"
+	"github.com/featurepipe/featurepipe/internal/objects"
 )
 
-// A Storage is a directory of manifests, and of the files that they share.
-// It has one writer, and may have readers in other processes.
+// A Storage is a directory, or a prefix on S3, of manifests and the files that they
+// share. It has one writer, and may have readers in other processes.
 type Storage struct {
-	fs  vfs.FS
-	dir string
+	fs       vfs.FS
+	location string
+	place    place
+	// data is the job's data directory, if it is known. On S3, cache is within it, and
+	// has links to the stored files.
+	data  string
+	cache place
+
+	// run is this process's record, once it has written one.
+	run *Run
 	// known lists the stored files of the database that is being checkpointed. It
 	// never changes a table file, so one that is known is not read again.
 	known map[string]File
+	// spoilt has the hashes of the files that the cache could not supply.
+	spoilt sync.Map
 }
 
-// NewStorage names a storage. It touches nothing.
-func NewStorage(fs vfs.FS, dir string) *Storage { return &Storage{fs: fs, dir: dir} }
+// Within a data directory.
+const defaultName, locationName, cacheName = "checkpoints", "checkpoints-location", "checkpoints-cache"
 
-const manifestSuffix = ".manifest"
+// Within a storage.
+const runName, filesDir, manifestSuffix, damagedSuffix = "run", "files", ".manifest", ".damaged"
 
-func (s *Storage) manifestPath(id int64) string {
-	return s.fs.PathJoin(s.dir, fmt.Sprintf("%08d%s", id, manifestSuffix))
-}
-
-func (s *Storage) filesDir() string       { return s.fs.PathJoin(s.dir, "files") }
-func (s *Storage) filePath(f File) string { return s.fs.PathJoin(s.filesDir(), f.Hash) }
-func (s *Storage) runPath() string        { return s.fs.PathJoin(s.dir, "run") }
-
-func immutable(name string) bool { return strings.HasSuffix(name, ".sst") }
-
-// IDs lists the checkpoints, oldest first.
-func (s *Storage) IDs() ([]int64, error) {
-	names, err := s.fs.List(s.dir)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
+// NewStorage names the storage at a directory of fs, or at s3://bucket/prefix. It
+// touches nothing. The context covers all its use of S3.
+func NewStorage(ctx context.Context, fs vfs.FS, location string) *Storage {
+	if objects.IsRemote(location) {
+		location = strings.TrimSuffix(location, "/")
+		return &Storage{fs: fs, location: location, place: prefix{ctx, location, fs}}
 	}
-	var ids []int64
-	for _, name := range names {
-		number, isManifest := strings.CutSuffix(name, manifestSuffix)
-		if id, err := strconv.ParseInt(number, 10, 64); isManifest && err == nil {
+	return &Storage{fs: fs, location: location, place: directory{fs, location}}
+}
+
+// Open returns the storage of a data directory, and writes nothing. Without a location
+// it is the one that the directory's job last used, or else lies within the directory.
+func Open(ctx context.Context, fs vfs.FS, dataDir, location string) (*Storage, error) {
+	if location == "" {
+		text, err := readAll(directory{fs, dataDir}, locationName)
+		if unlessGone(err) != nil {
+			return nil, err
+		} else if location = strings.TrimSpace(string(text)); location == "" {
+			location = fs.PathJoin(dataDir, defaultName)
+		}
+	}
+	s := NewStorage(ctx, fs, location)
+	if s.data = dataDir; s.Remote() {
+		s.cache = directory{fs, fs.PathJoin(dataDir, cacheName)}
+	}
+	return s, nil
+}
+
+// Location is the storage's directory or prefix.
+func (s *Storage) Location() string { return s.location }
+
+// Remote reports whether that is on S3.
+func (s *Storage) Remote() bool { return objects.IsRemote(s.location) }
+
+// Absolute names a directory or prefix in a way that does not depend on the working directory.
+func Absolute(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil && !objects.IsRemote(path) {
+		return absolute
+	}
+	return strings.TrimSuffix(path, "/")
+}
+
+// elsewhere reports whether the storage is not the one within its data directory.
+func (s *Storage) elsewhere() bool {
+	return s.data != "" && Absolute(s.location) != Absolute(s.fs.PathJoin(s.data, defaultName))
+}
+
+// leaveLocation lets [Open] find the storage.
+func (s *Storage) leaveLocation() error {
+	data := directory{s.fs, s.data}
+	if s.elsewhere() {
+		return data.write(locationName, strings.NewReader(Absolute(s.location)+"\n"))
+	} else if s.data != "" {
+		return data.remove(locationName)
+	}
+	return nil
+}
+
+func numbered(id int64, suffix string) string { return fmt.Sprintf("%08d%s", id, suffix) }
+
+// numbers returns, in order, the numbers that start the names with a suffix.
+func numbers(files map[string]int64, suffix string) (ids []int64) {
+	for name := range files {
+		number, matches := strings.CutSuffix(name, suffix)
+		if id, err := strconv.ParseInt(number, 10, 64); matches && err == nil {
 			ids = append(ids, id)
 		}
 	}
 	slices.Sort(ids)
-	return ids, err
+	return ids
+}
+
+// IDs lists the checkpoints, oldest first.
+func (s *Storage) IDs() ([]int64, error) {
+	files, err := s.place.list("")
+	return numbers(files, manifestSuffix), err
+}
+
+// A Survey is what a storage holds.
+type Survey struct {
+	// Last is the record of the last process. If RunDamage is set, it is a crashed one's.
+	Last      Run
+	RunDamage error
+	// IDs are oldest first, and include the newest even if its manifest is missing.
+	IDs []int64
+	// Highest is the greatest id that was used.
+	Highest int64
+}
+
+// Survey looks at the storage, but at none of its checkpoints.
+func (s *Storage) Survey() (v Survey, err error) {
+	if v.Last, err = s.LastRun(); errors.Is(err, ErrDamaged) {
+		v.Last, v.RunDamage = Run{Final: NotFinal}, err
+	} else if err != nil {
+		return v, err
+	}
+	files, err := s.place.list("")
+	if _, isSavepoint := files[savepointName]; isSavepoint {
+		return v, fmt.Errorf("%s is a savepoint, and no place for checkpoints: start from it with --from (Config.From)", s.location)
+	}
+	v.IDs = numbers(files, manifestSuffix)
+	if v.Last.Newest > slices.Max(append(v.IDs, 0)) {
+		v.IDs = append(v.IDs, v.Last.Newest)
+	}
+	v.Highest = slices.Max(slices.Concat(v.IDs, numbers(files, damagedSuffix), []int64{0}))
+	return v, err
 }
 
 // Newest returns the last checkpoint's manifest, or nil if there is none.
 func (s *Storage) Newest() (*Manifest, error) {
-	ids, err := s.IDs()
-	if err != nil || len(ids) == 0 {
+	v, err := s.Survey()
+	if err != nil || len(v.IDs) == 0 {
 		return nil, err
 	}
-	return s.read(ids[len(ids)-1])
+	return s.Read(v.IDs[len(v.IDs)-1])
 }
 
-func (s *Storage) read(id int64) (*Manifest, error) {
-	m := new(Manifest)
-	if err := readDocument(s.fs, s.manifestPath(id), m); err != nil {
-		return nil, err
+// Read returns a checkpoint's manifest.
+func (s *Storage) Read(id int64) (*Manifest, error) {
+	m, name := new(Manifest), numbered(id, manifestSuffix)
+	if err := readDocument(s.place, name, m); err != nil {
+		return nil, needed(s.place.path(name), err)
 	}
-	if m.KeyGroups != state.Groups {
-		return nil, fmt.Errorf("%s has %d key groups, and this release needs %d", s.manifestPath(id), m.KeyGroups, state.Groups)
+	return m, m.check(s.place.path(name))
+}
+
+// SetAside takes a damaged checkpoint out of use. Its manifest stays, under another name.
+func (s *Storage) SetAside(id int64) error {
+	text, err := readAll(s.place, numbered(id, manifestSuffix))
+	if err = errors.Join(unlessGone(err), s.fence()); err != nil {
+		return err
 	}
-	return m, nil
+	if err := s.place.write(numbered(id, damagedSuffix), strings.NewReader(string(text))); err != nil {
+		return err
+	}
+	return s.place.remove(numbered(id, manifestSuffix))
 }
 
 // LastRun returns the record of the last process, which is zero if there was none.
 func (s *Storage) LastRun() (run Run, err error) {
-	if err = readDocument(s.fs, s.runPath(), &run); errors.Is(err, os.ErrNotExist) {
-		return run, nil
-	}
+	err = s.ReadDocument(runName, &run)
 	return run, err
 }
 
-// RecordRun replaces that record. A process calls it before it saves a checkpoint.
-func (s *Storage) RecordRun(run Run) error {
-	if err := s.fs.MkdirAll(s.filesDir(), 0o700); err != nil {
+// ErrSuperseded is a write to a storage that a newer process has taken over.
+var ErrSuperseded = errors.New("a newer process has taken over, so this one stops")
+
+// Claim makes this process the storage's writer, unless a newer one is.
+func (s *Storage) Claim(run Run) error {
+	s.run = &run
+	if err := s.WriteDocument(runName, run); err != nil {
 		return err
 	}
-	return errors.Join(writeDocument(s.fs, s.runPath(), run), SyncDir(s.fs, s.fs.PathDir(s.dir)))
+	return s.leaveLocation()
 }
 
-// Save stores those files of the database in dir that are not stored yet, and
-// then the manifest, which it completes. It returns how many bytes it added.
-func (s *Storage) Save(m *Manifest, dir string) (added int64, err error) {
-	names, err := s.fs.List(dir)
-	if err != nil {
-		return 0, err
-	}
-	slices.Sort(names)
-	m.KeyGroups = state.Groups
-	for _, name := range names {
-		file, known := s.known[name]
-		if !known {
-			if file, err = s.store(dir, name); err != nil {
-				return 0, err
-			}
-			added += file.Size
-		}
-		m.Files = append(m.Files, file)
-	}
-	if err := SyncDir(s.fs, s.filesDir()); err != nil {
-		return 0, err
-	}
-	if err := writeDocument(s.fs, s.manifestPath(m.ID), m); err != nil {
-		return 0, err
-	}
-	s.remember(m)
-	return added, nil
+// RecordFinal sets [Run.Final] in the record of a process that has claimed the storage.
+func (s *Storage) RecordFinal(id int64) error {
+	s.run.Final = id
+	return s.WriteDocument(runName, s.run)
 }
 
-func (s *Storage) remember(m *Manifest) {
-	s.known = map[string]File{}
-	for _, file := range m.Files {
-		if immutable(file.Name) {
-			s.known[file.Name] = file
-		}
+// fence stands in for the lock that two machines do not share.
+func (s *Storage) fence() error {
+	if s.run == nil {
+		return nil
 	}
-}
-
-func (s *Storage) store(dir, name string) (File, error) {
-	source := s.fs.PathJoin(dir, name)
-	file, err := s.describe(source)
-	if err != nil {
-		return file, err
-	}
-	file.Name = name
-	staged := s.filePath(file) + partial
-	_ = s.fs.Remove(staged) // left by a failed attempt, if it exists at all
-	if err := vfs.LinkOrCopy(s.fs, source, staged); err != nil {
-		return file, err
-	}
-	return file, s.fs.Rename(staged, s.filePath(file))
-}
-
-func (s *Storage) describe(path string) (File, error) {
-	content, err := s.fs.Open(path)
-	if err != nil {
-		return File{}, err
-	}
-	defer content.Close()
-	hash := sha256.New()
-	size, err := io.CopyBuffer(hash, struct{ io.Reader }{content}, make([]byte, 256<<10))
-	return File{Hash: hex.EncodeToString(hash.Sum(nil)), Size: size}, err
-}
-
-// Restore verifies a checkpoint and lays its database out in dir, which is the
-// one that later calls of Save take their files from.
-func (s *Storage) Restore(m *Manifest, dir string) error {
-	if err := s.fs.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	for _, file := range m.Files {
-		place := vfs.Copy
-		if immutable(file.Name) {
-			place = vfs.LinkOrCopy
-		}
-		err := s.verify(file)
-		if err == nil {
-			err = place(s.fs, s.filePath(file), s.fs.PathJoin(dir, file.Name))
-		}
-		if err != nil {
-			return fmt.Errorf("restore checkpoint %d: %w", m.ID, err)
-		}
-	}
-	s.remember(m)
-	return nil
-}
-
-func (s *Storage) verify(file File) error {
-	actual, err := s.describe(s.filePath(file))
-	if err == nil && actual.Hash != file.Hash {
-		return damaged(s.filePath(file))
-	}
-	return err
-}
-
-// Retain deletes all but the newest checkpoints, and the files that none of them needs.
-func (s *Storage) Retain(count int) error {
-	ids, err := s.IDs()
-	if err != nil {
-		return err
-	}
-	needed := map[string]bool{}
-	for i, id := range ids {
-		if i < len(ids)-count {
-			if err := s.fs.Remove(s.manifestPath(id)); err != nil {
-				return err
-			}
-			continue
-		}
-		m, err := s.read(id)
-		if err != nil {
-			return err
-		}
-		for _, file := range m.Files {
-			needed[file.Hash] = true
-		}
-	}
-	names, err := s.fs.List(s.filesDir())
-	if err = errors.Join(err, SyncDir(s.fs, s.dir)); err != nil {
-		return err
-	}
-	for _, name := range names {
-		if !needed[name] {
-			err = errors.Join(err, s.fs.Remove(s.fs.PathJoin(s.filesDir(), name)))
-		}
+	last, err := s.LastRun()
+	if errors.Is(err, ErrDamaged) { // The next write mends it.
+		return nil
+	} else if err == nil && last.Supersedes(*s.run) {
+		return fmt.Errorf("%s: %w", s.location, ErrSuperseded)
 	}
 	return err
 }
@@ -226,7 +221,7 @@ func (s *Storage) Retain(count int) error {
 // ReadDocument reads a side document, and leaves value alone if there is none. Side
 // documents lie outside the checkpoints, and do not go back with them.
 func (s *Storage) ReadDocument(name string, value any) error {
-	if err := readDocument(s.fs, s.fs.PathJoin(s.dir, name), value); !errors.Is(err, os.ErrNotExist) {
+	if err := readDocument(s.place, name, value); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
@@ -235,8 +230,8 @@ func (s *Storage) ReadDocument(name string, value any) error {
 // WriteDocument replaces a side document, durably and atomically, with a value as JSON.
 // Its name is a word, such as "erased".
 func (s *Storage) WriteDocument(name string, value any) error {
-	if err := s.fs.MkdirAll(s.dir, 0o700); err != nil {
+	if err := s.fence(); err != nil {
 		return err
 	}
-	return writeDocument(s.fs, s.fs.PathJoin(s.dir, name), value)
+	return writeDocument(s.place, name, value)
 }

@@ -3,7 +3,10 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"slices"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -14,13 +17,17 @@ import (
 // files are checked block by block as they are read, and the others at once.
 func (s *Storage) OpenReadOnly(m *Manifest) (*state.DB, error) {
 	const dir, memory = "checkpoint", 512 << 20
-	view := &renamedFS{FS: vfs.NewMem(), stored: s.fs, paths: map[string]string{}}
-	err := view.MkdirAll(dir, 0o700)
+	view := &viewFS{FS: vfs.NewMem(), storage: s, tables: map[string]File{}}
+	err := errors.Join(view.MkdirAll(dir, 0o700), writeSmallFiles(m, view.FS, dir))
 	for _, file := range m.Files {
-		if !immutable(file.Name) {
-			err = errors.Join(err, s.verify(file))
-		}
-		err = errors.Join(err, view.add(view.PathJoin(dir, file.Name), s.filePath(file)))
+		name := view.PathJoin(dir, file.Name)
+		err = errors.Join(err, create(view.FS, name, func(w io.Writer) error {
+			if immutable(file.Name) {
+				view.tables[name] = file
+				return nil
+			}
+			return check(s.place, file, w)
+		}))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open checkpoint %d: %w", m.ID, err)
@@ -31,32 +38,101 @@ func (s *Storage) OpenReadOnly(m *Manifest) (*state.DB, error) {
 	})
 }
 
-// renamedFS shows stored files under their names in Pebble. It lists and locks in memory.
-type renamedFS struct {
+// viewFS shows stored table files under their names in Pebble. All else is in memory.
+type viewFS struct {
 	vfs.FS
-	stored vfs.FS
-	paths  map[string]string
+	storage *Storage
+	tables  map[string]File
+
+	mu     sync.Mutex
+	blocks []*block // the last that came from S3
 }
 
-func (r *renamedFS) add(name, storedPath string) error {
-	r.paths[name] = storedPath
-	placeholder, err := r.Create(name, vfs.WriteCategoryUnspecified)
+func (v *viewFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	file, isTable := v.tables[name]
+	if !isTable {
+		return v.FS.Open(name, options...)
+	}
+	s := v.storage
+	path := s.place.path(file.stored())
+	if !s.Remote() {
+		opened, err := s.fs.Open(path, options...)
+		return opened, needed(path, err)
+	} else if s.cache != nil {
+		if opened, err := s.fs.Open(s.cache.path(file.stored()), options...); err == nil {
+			return opened, nil
+		}
+	}
+	object, err := s.place.open(file.stored())
 	if err != nil {
-		return err
+		return nil, needed(path, err)
 	}
-	return placeholder.Close()
+	placeholder, err := v.FS.Open(name)
+	return &remoteFile{placeholder, v, file, object}, err
 }
 
-func (r *renamedFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	if path, ok := r.paths[name]; ok {
-		return r.stored.Open(path, options...)
+func (v *viewFS) Stat(name string) (vfs.FileInfo, error) {
+	info, err := v.FS.Stat(name)
+	if file, isTable := v.tables[name]; isTable {
+		return sizedInfo{info, file.Size}, err
 	}
-	return r.FS.Open(name, options...)
+	return info, err
 }
 
-func (r *renamedFS) Stat(name string) (vfs.FileInfo, error) {
-	if path, ok := r.paths[name]; ok {
-		return r.stored.Stat(path)
+type sizedInfo struct {
+	vfs.FileInfo
+	size int64
+}
+
+func (i sizedInfo) Size() int64 { return i.size }
+
+// A remoteFile turns Pebble's small reads into few requests.
+type remoteFile struct {
+	vfs.File
+	view   *viewFS
+	file   File
+	object content
+}
+
+const blockSize, mostBlocks = 1 << 20, 64
+
+type block struct {
+	hash  string
+	start int64
+	bytes []byte
+}
+
+func (f *remoteFile) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	return sizedInfo{info, f.file.Size}, err
+}
+
+func (f *remoteFile) ReadAt(p []byte, offset int64) (n int, err error) {
+	for n < len(p) {
+		at := offset + int64(n)
+		if at >= f.object.Size() {
+			return n, io.EOF
+		}
+		b, err := f.blockAt(at - at%blockSize)
+		if err != nil {
+			return n, err
+		}
+		n += copy(p[n:], b.bytes[at-b.start:])
 	}
-	return r.FS.Stat(name)
+	return n, nil
+}
+
+func (f *remoteFile) blockAt(start int64) (*block, error) {
+	v := f.view
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if i := slices.IndexFunc(v.blocks, func(b *block) bool { return b.hash == f.file.Hash && b.start == start }); i >= 0 {
+		return v.blocks[i], nil
+	}
+	b := &block{f.file.Hash, start, make([]byte, min(blockSize, f.object.Size()-start))}
+	if n, err := f.object.ReadAt(b.bytes, start); n < len(b.bytes) {
+		return nil, err
+	}
+	v.blocks = append(v.blocks[max(0, len(v.blocks)+1-mostBlocks):], b)
+	return b, nil
 }

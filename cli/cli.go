@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9"
@@ -32,13 +33,16 @@ func ServeMain() { os.Exit(runServe(untilSignal(), os.Args, os.Stdout, os.Stderr
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer, jobs ...Job) (status int) {
 	var grammar struct {
 		commonFlags
-		Demo     demoCommand     `cmd:"" help:"Watch features change under generated traffic."`
-		Init     initCommand     `cmd:"" help:"Start a project of your own."`
-		Run      runCommand      `cmd:"" help:"Compute a job's features from Kafka or files."`
-		Backfill backfillCommand `cmd:"" help:"Write a training set: features as they were at past times."`
-		Audit    auditCommand    `cmd:"" help:"Check a sample of served features against history."`
-		Get      getCommand      `cmd:"" help:"Print the features of some keys."`
-		Serve    serveCommand    `cmd:"" help:"Serve features over gRPC, apart from the job."`
+		Demo      demoCommand      `cmd:"" help:"Watch features change under generated traffic."`
+		Init      initCommand      `cmd:"" help:"Start a project of your own."`
+		Run       runCommand       `cmd:"" help:"Compute a job's features from Kafka or files."`
+		Backfill  backfillCommand  `cmd:"" help:"Write a training set: features as they were at past times."`
+		Audit     auditCommand     `cmd:"" help:"Check a sample of served features against history."`
+		Get       getCommand       `cmd:"" help:"Print the features of some keys."`
+		Serve     serveCommand     `cmd:"" help:"Serve features over gRPC, apart from the job."`
+		Savepoint savepointCommand `cmd:"" help:"Export a job's state, to upgrade, move or roll back from."`
+		Plan      planCommand      `cmd:"" help:"Tell what an upgrade would do to each feature and state."`
+		Inspect   inspectCommand   `cmd:"" help:"List, read or verify a savepoint or checkpoint."`
 	}
 	a := &app{program: args[0], jobs: jobs, stdout: stdout, stderr: stderr}
 	return a.execute(ctx, &grammar, &grammar.commonFlags, args[1:],
@@ -143,10 +147,17 @@ func init() { redis.SetLogger(redisLog{}) }
 func untilSignal() context.Context {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
 		<-signals
 		cancel()
+		// Some tools signal both a process and its group.
+		for time.Sleep(100 * time.Millisecond); len(signals) > 0; {
+			<-signals
+		}
 		os.Exit(128 + int((<-signals).(syscall.Signal)))
 	}()
 	return ctx

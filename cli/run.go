@@ -45,6 +45,10 @@ type engineFlags struct {
 	MaxFuture   duration `group:"Processing" placeholder:"TIME" help:"Set aside events dated this far ahead of their arrival. Default: 1h."`
 	TrustDates  bool     `group:"Processing" help:"Keep events of old data that are dated far beyond those around them."`
 
+	Checkpoints         string    `group:"Recovery" placeholder:"PATH" help:"Keep checkpoints in this directory, or at s3://bucket/prefix. Default: where they have been, or else within --data."`
+	From                string    `group:"Recovery" placeholder:"SAVEPOINT" help:"Start from this savepoint, unless the job's checkpoints already descend from it."`
+	Rollback            bool      `group:"Recovery" help:"Go back to --from, whatever checkpoints there are."`
+	RepeatOutput        bool      `group:"Recovery" help:"Fall back from a damaged checkpoint even if sinks then repeat what they have committed."`
 	CheckpointInterval  duration  `group:"Recovery" placeholder:"TIME" help:"Time between checkpoints. Default: 10s."`
 	CheckpointMinPause  duration  `group:"Recovery" placeholder:"TIME" help:"Least time from the end of one checkpoint to the next. Default: a tenth of the interval."`
 	CheckpointTimeout   duration  `group:"Recovery" placeholder:"TIME" help:"Count a checkpoint as failed after this long. Default: 5m."`
@@ -71,9 +75,14 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	for _, input := range c.Input {
 		if within(c.Data, input) {
 			return usagef("--data %s is within --input %s, so the job would read its own files: move one of them", c.Data, input)
+		} else if c.Checkpoints != "" && within(c.Checkpoints, input) {
+			return usagef("--checkpoints %s is within --input %s, so the job would read its own files: move one of them", c.Checkpoints, input)
 		} else if c.SampleDir != "" && within(c.SampleDir, input) {
 			return usagef("--sample-dir %s is within --input %s, so the job would read samples as events: move one of them", c.SampleDir, input)
 		}
+	}
+	if c.Rollback && c.From == "" {
+		return usagef("--rollback needs --from, the savepoint to go back to")
 	}
 	if c.archive = c.Archive; c.Archive != "" && len(c.Kafka) == 0 {
 		return usagef("--archive keeps what --kafka brings: to read an archive, give it as --input")
@@ -101,6 +110,7 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	defer limitMemory(config.Memory)()
 
 	began := time.Now()
+	c.admin = job
 	err = runServing(ctx, job, store, config, func(serve func(*serving.Server)) error {
 		if c.GRPC == "" && (len(c.Kafka) == 0 || c.batch()) {
 			return nil
@@ -141,6 +151,10 @@ func within(path, dir string) bool {
 func (c *runCommand) config(a *app) streaming.Config {
 	return streaming.Config{
 		Data:                c.Data,
+		Checkpoints:         c.Checkpoints,
+		From:                c.From,
+		Rollback:            c.Rollback,
+		RepeatOutput:        c.RepeatOutput,
 		Batch:               c.batch(),
 		Parallelism:         int(c.Parallelism),
 		Memory:              cmp.Or(int64(c.Memory), streaming.DefaultMemory()),
@@ -175,7 +189,7 @@ func runServing(ctx context.Context, job *streaming.Job, store features.Store, c
 		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
-		server, err := serving.Listen("unix:"+path, serving.Options{})
+		server, err := serving.Listen("unix:"+path, serving.Options{Admin: job})
 		if err != nil {
 			return err
 		}

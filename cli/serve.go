@@ -92,6 +92,8 @@ type serverFlags struct {
 	GRPC     string `name:"grpc" placeholder:"ADDR" help:"Serve gRPC on HOST:PORT or unix:PATH."`
 	Token    string `placeholder:"TOKEN" help:"Demand this bearer token. Better set as FEATUREPIPE_TOKEN."`
 	Insecure bool   `help:"Allow an address other than loopback without a token."`
+
+	admin serving.Admin // the job, if this process runs it
 }
 
 // defaultAddr is a variable so that tests need not own the real port.
@@ -101,7 +103,7 @@ func (f *serverFlags) listen(addr string) (*serving.Server, error) {
 	if addr == "" {
 		addr = defaultAddr
 	}
-	server, err := serving.Listen(addr, serving.Options{Token: f.Token, Insecure: f.Insecure})
+	server, err := serving.Listen(addr, serving.Options{Token: f.Token, Insecure: f.Insecure, Admin: f.admin})
 	if errors.Is(err, serving.ErrExposed) {
 		return nil, usagef("%w: set --token, or pass --insecure", err)
 	}

@@ -45,7 +45,7 @@ func fromJob[T any](e embedded, running func(*started) (T, error), stopped func(
 	} else if s.run.Context().Err() == nil {
 		return running(s)
 	}
-	store, err := openCheckpoint(engine.Checkpoints(s.run.FS, s.run.Dir), s.run.Dir, s.run.Now, []*service{e.service})
+	store, err := openCheckpoint(s.run.FS, s.run.Dir, s.run.Now, []*service{e.service})
 	if err != nil {
 		return none, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}

@@ -7,12 +7,14 @@
 //
 // An operator that has state takes an id, which must be unique in the job and stay
 // the same from release to release. Functions given to operators are called from
-// several goroutines, and must not change the records that they are given.
+// several goroutines, and must not change the records that they are given. Those that
+// map, filter or key a stream may be called more than once for a record.
 package streaming
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
@@ -39,6 +41,17 @@ type Config struct {
 	// Data is the directory for state, checkpoints and dead letters. A job resumes
 	// from its newest checkpoint there. If empty, all is kept in memory, for tests.
 	Data string
+	// Checkpoints is a directory or s3://bucket/prefix for the checkpoints, which then
+	// outlast the loss of Data. By default they go where they went so far, or within Data.
+	Checkpoints string
+	// From is a savepoint to start from. A job whose checkpoints descend from it resumes
+	// from those instead, and one that has others refuses to start.
+	From string
+	// Rollback goes back to From, whatever checkpoints there are.
+	Rollback bool
+	// RepeatOutput lets the job fall back from a damaged checkpoint even though its Kafka
+	// and file sinks will then write again what they have committed.
+	RepeatOutput bool
 	// Batch reads all of the input first, in any order, and then takes one key at a time
 	// through it, in order of event time. Nothing is late, and state beyond memory costs
 	// little. There is one checkpoint, at the end. A source that never ends is read as
@@ -108,6 +121,8 @@ func DefaultMemory() int64 {
 func (j *Job) Run(ctx context.Context, config Config) error {
 	if err := config.check(); err != nil {
 		return err
+	} else if config.Checkpoints != "" && config.Data == "" {
+		return errors.New("a job with Config.Checkpoints needs Config.Data too, for its working state")
 	}
 	return j.engine().Run(ctx, j.complete(config))
 }
@@ -119,16 +134,20 @@ func (j *Job) complete(config Config) engine.Config {
 		restarts = 2
 	}
 	fs := vfs.Default
-	if config.Data == "" {
+	if config.Data == "" && config.Checkpoints == "" {
 		fs, config.Data = vfs.NewMem(), "memory"
 	}
 	interval := cmp.Or(config.CheckpointInterval, 10*time.Second)
 	return engine.Config{
-		FS:          fs,
-		Dir:         config.Data,
-		Parallelism: cmp.Or(config.Parallelism, min(runtime.GOMAXPROCS(0), state.Groups)),
-		Memory:      cmp.Or(config.Memory, DefaultMemory()),
-		BatchSize:   1024,
+		FS:           fs,
+		Dir:          config.Data,
+		Location:     config.Checkpoints,
+		From:         config.From,
+		Rollback:     config.Rollback,
+		RepeatOutput: config.RepeatOutput,
+		Parallelism:  cmp.Or(config.Parallelism, min(runtime.GOMAXPROCS(0), state.Groups)),
+		Memory:       cmp.Or(config.Memory, DefaultMemory()),
+		BatchSize:    1024,
 		Checkpoints: checkpoint.Policy{
 			Interval:  interval,
 			MinPause:  cmp.Or(config.CheckpointMinPause, interval/10),
@@ -152,6 +171,9 @@ func (j *Job) complete(config Config) engine.Config {
 }
 
 func (c Config) check() error {
+	if c.Rollback && c.From == "" {
+		return errors.New("a rollback needs a savepoint to go back to: give --from (Config.From)")
+	}
 	if c.Parallelism < 0 || c.Parallelism > state.Groups {
 		return fmt.Errorf("parallelism must be between 1 and %d, not %d", state.Groups, c.Parallelism)
 	}

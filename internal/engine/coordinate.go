@@ -69,7 +69,7 @@ func (r *Run) finish(last barrier) error {
 		}
 	}
 	if !r.Replaying || !slices.ContainsFunc(r.sources, source.behind) {
-		unfinished = errors.Join(unfinished, r.storage.RecordRun(checkpoint.Run{Lineage: r.Lineage, Epoch: r.Epoch, Final: r.completed}))
+		unfinished = errors.Join(unfinished, r.storage.RecordFinal(r.completed))
 	}
 	if unfinished != nil {
 		return connector.Permanent(unfinished)
@@ -83,11 +83,14 @@ func (r *Run) checkpoint(b barrier) error {
 	b.id = r.schedule.Begin(began)
 	m := &checkpoint.Manifest{
 		ID: b.id, Job: r.Job.name, Lineage: r.Lineage, Created: began.UTC(), Newest: MinTime,
+		Origins: r.Restored.Origins, Base: r.Restored.Base,
 		Tables: r.db.Tables(), State: map[string][][]byte{}, Notes: map[string][][]byte{},
 	}
 	fatal := func(failure error) error {
 		r.lastFailure = failure
-		if err := r.schedule.End(time.Now(), failure); err != nil {
+		if errors.Is(failure, checkpoint.ErrSuperseded) {
+			return failure
+		} else if err := r.schedule.End(time.Now(), failure); err != nil {
 			return err
 		} else if b.stop {
 			return fmt.Errorf("the last checkpoint failed: %w", failure)
@@ -112,7 +115,9 @@ func (r *Run) checkpoint(b barrier) error {
 	defer func() { _ = r.FS.RemoveAll(dir) }() // At worst it goes with the next start.
 	var added int64
 	if err = r.db.Cut(r.ctx, dir, snapshots); err == nil {
-		added, err = r.storage.Save(m, dir)
+		if err = r.letters.keep(); err == nil {
+			added, err = r.storage.Save(m, dir)
+		}
 	} else if !errors.Is(err, state.ErrCopy) {
 		return err
 	}
@@ -169,6 +174,9 @@ func (r *Run) assemble(m *checkpoint.Manifest, acks []ack) (snapshots []*state.S
 		for name, part := range a.notes {
 			m.Notes[name] = append(m.Notes[name], part)
 		}
+		if a.task.source != nil {
+			m.Sources = append(m.Sources, a.task.stage.id)
+		}
 		if a.snapshot != nil {
 			snapshots = append(snapshots, a.snapshot)
 		}
@@ -205,15 +213,23 @@ func (r *Run) complete(m *checkpoint.Manifest, waiting bool) {
 	}
 }
 
+// checkSinks refuses output that no sink of the job can commit.
+func (r *Run) checkSinks() error {
+	for _, c := range r.uncommitted {
+		if _, ok := r.Job.committers[c.Sink]; !ok && !r.DropUnclaimed {
+			return fmt.Errorf("the checkpoint has output of sink %q, which the job no longer has; "+
+				"restore it, or let it go with --drop-unclaimed-state (Config.DropUnclaimedState)", c.Sink)
+		}
+	}
+	return nil
+}
+
 // commit reveals the output that the last checkpoint covers.
 func (r *Run) commit() error {
 	for _, c := range r.uncommitted {
 		commit, ok := r.Job.committers[c.Sink]
-		if !ok && r.DropUnclaimed {
+		if !ok {
 			continue
-		} else if !ok {
-			return fmt.Errorf("the checkpoint has output of sink %q, which the job no longer has; "+
-				"restore it, or let it go with --drop-unclaimed-state (Config.DropUnclaimedState)", c.Sink)
 		}
 		if err := commit(r.ctx, c.Token); err != nil {
 			return fmt.Errorf("commit the output of sink %q: %w", c.Sink, err)

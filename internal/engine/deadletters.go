@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -96,6 +97,9 @@ type deadLetters struct {
 	dir   string
 	mu    sync.Mutex
 	files map[int64]*letterFile
+
+	storage *checkpoint.Storage
+	unkept  []int64 // files that are sealed, and that the storage has yet to see
 }
 
 type letterFile struct {
@@ -105,17 +109,37 @@ type letterFile struct {
 
 const letterSuffix = ".jsonl"
 
-func openDeadLetters(fs vfs.FS, dir string, resumed int64) (*deadLetters, error) {
+// letterFiles returns the checkpoints that have a file.
+func letterFiles(fs vfs.FS, dir string) (ids []int64, err error) {
+	names, err := fs.List(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	for _, name := range names {
+		number, isLetters := strings.CutSuffix(name, letterSuffix)
+		if id, notOurs := strconv.ParseInt(number, 10, 64); isLetters && notOurs == nil && name == letterName(id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+func letterName(id int64) string { return fmt.Sprintf("%08d%s", id, letterSuffix) }
+
+func (d *deadLetters) path(id int64) string { return d.fs.PathJoin(d.dir, letterName(id)) }
+
+func openDeadLetters(fs vfs.FS, dir string, storage *checkpoint.Storage, resumed int64) (*deadLetters, error) {
 	if err := fs.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	names, err := fs.List(dir)
-	for _, name := range names {
-		if id, notOurs := strconv.ParseInt(strings.TrimSuffix(name, letterSuffix), 10, 64); notOurs == nil && id > resumed {
-			err = errors.Join(err, fs.Remove(fs.PathJoin(dir, name)))
+	d := &deadLetters{fs: fs, dir: dir, storage: storage, files: map[int64]*letterFile{}}
+	ids, err := letterFiles(fs, dir)
+	for _, id := range ids {
+		if id > resumed {
+			err = errors.Join(err, fs.Remove(d.path(id)))
 		}
 	}
-	return &deadLetters{fs: fs, dir: dir, files: map[int64]*letterFile{}}, errors.Join(err, checkpoint.SyncDir(fs, dir))
+	return d, errors.Join(err, checkpoint.SyncDir(fs, dir), checkpoint.SyncDir(fs, fs.PathDir(dir)), storage.DropLetters(resumed, letterSuffix))
 }
 
 func (d *deadLetters) add(checkpoint int64, l letter) error {
@@ -126,7 +150,7 @@ func (d *deadLetters) add(checkpoint int64, l letter) error {
 		if err := d.fs.MkdirAll(d.dir, 0o700); err != nil {
 			return err
 		}
-		file, err := d.fs.Create(d.fs.PathJoin(d.dir, fmt.Sprintf("%08d%s", checkpoint, letterSuffix)), vfs.WriteCategoryUnspecified)
+		file, err := d.fs.Create(d.path(checkpoint), vfs.WriteCategoryUnspecified)
 		if err != nil {
 			return err
 		}
@@ -147,7 +171,18 @@ func (d *deadLetters) seal(id int64) error {
 	if f == nil {
 		return nil
 	}
+	d.unkept = append(d.unkept, id)
 	return errors.Join(f.buffer.Flush(), f.file.Sync(), f.file.Close(), checkpoint.SyncDir(d.fs, d.dir))
+}
+
+// keep gives the sealed files to the storage, before a manifest covers them.
+func (d *deadLetters) keep() error {
+	for ; len(d.unkept) > 0; d.unkept = d.unkept[1:] {
+		if err := d.storage.KeepLetters(d.path(d.unkept[0])); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // close leaves the letters that no checkpoint covers for whoever looks into a failure.

@@ -2,9 +2,12 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/featurepipe/featurepipe/checkpoint"
 )
 
 // ErrNotRunning is a request to a job outside [Job.Run].
@@ -14,13 +17,15 @@ var ErrNotRunning = errors.New("the job is not running")
 type call struct {
 	requests chan func(*Run)
 	ended    chan struct{}
+	// claim is the record with which the last attempt took the storage over.
+	claim checkpoint.Run
 }
 
 // calls maps each running *Job to its *call.
 var calls sync.Map
 
 func (j *Job) newCall() (c *call, end func()) {
-	c = &call{requests: make(chan func(*Run)), ended: make(chan struct{})}
+	c = &call{requests: make(chan func(*Run)), ended: make(chan struct{}), claim: checkpoint.Run{Owner: rand.Text()}}
 	calls.Store(j, c)
 	return c, func() {
 		calls.CompareAndDelete(j, c)

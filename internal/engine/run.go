@@ -3,11 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
 	"github.com/featurepipe/featurepipe/state"
@@ -40,6 +38,12 @@ type Run struct {
 	storage *checkpoint.Storage
 	db      *state.DB
 	letters *deadLetters
+	working bool // the directory of the working state is this run's
+	choice
+
+	// halt asks the attempt to stop. Parting, if set, then has the last word on its outcome.
+	halt    context.CancelFunc
+	parting func(failure error) error
 
 	tasks     map[*Stage][]*Task
 	all       []*Task
@@ -68,8 +72,8 @@ type splitName struct{ source, name string }
 func (j *Job) newRun(config Config, restarted bool) *Run {
 	r := &Run{
 		Config: config, Job: j, Restored: &checkpoint.Manifest{Newest: MinTime}, Restarted: restarted,
-		storage: Checkpoints(config.FS, config.Dir), splits: []splitName{{}},
-		tasks: map[*Stage][]*Task{}, claimed: map[string]bool{}, instances: map[string]int{},
+		splits: []splitName{{}},
+		tasks:  map[*Stage][]*Task{}, claimed: map[string]bool{}, instances: map[string]int{},
 	}
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	return r
@@ -135,6 +139,8 @@ var errStopped = errors.New("stopped while starting")
 
 func (r *Run) attempt(stop context.Context) (err error) {
 	defer func() { err = r.close(err) }()
+	stop, r.halt = context.WithCancel(stop)
+	defer r.halt()
 	r.Stopping = stop.Done()
 	starting := context.AfterFunc(stop, func() { r.cancel(errStopped) })
 	err = r.start()
@@ -148,7 +154,10 @@ func (r *Run) attempt(stop context.Context) (err error) {
 	for _, t := range r.all {
 		r.workers.Go(t.run)
 	}
-	return r.coordinate(stop)
+	if err = r.coordinate(stop); r.parting != nil {
+		return r.parting(err)
+	}
+	return err
 }
 
 func (r *Run) start() error {
@@ -171,14 +180,10 @@ func (r *Run) start() error {
 	if r.Replaying { // A clean stop had committed them, perhaps longer ago than a sink remembers.
 		r.uncommitted = r.Restored.Commits
 	}
-	if err := r.commit(); err != nil {
+	if err := r.checkSinks(); err != nil {
 		return err
 	}
-	run := checkpoint.Run{Lineage: r.Lineage, Epoch: r.Epoch}
-	if !r.Replaying {
-		run.Final = r.Restored.ID // Nothing is shown yet, and a service may still refuse.
-	}
-	if err := r.storage.RecordRun(run); err != nil {
+	if err := r.takeOver(); err != nil {
 		return err
 	}
 	for _, service := range r.Job.services {
@@ -186,56 +191,15 @@ func (r *Run) start() error {
 			return err
 		}
 	}
-	run.Final = checkpoint.NotFinal
-	return r.storage.RecordRun(run)
-}
-
-// choose finds what the run resumes from. It writes nothing.
-func (r *Run) choose() error {
-	last, err := r.storage.LastRun()
-	if err != nil {
-		return err
-	}
-	if newest, err := r.storage.Newest(); err != nil {
-		return err
-	} else if newest != nil && newest.Job != r.Job.name {
-		return fmt.Errorf("%s holds the state of job %q, not %q: choose another data directory", r.Dir, newest.Job, r.Job.name)
-	} else if newest != nil {
-		r.Restored = newest
-	}
-	r.completed = r.Restored.ID
-	r.Lineage = cmp.Or(r.Restored.Lineage, last.Lineage, rand.Text()[:12])
-	r.Replaying = last.Final != r.Restored.ID
-	// The clock also orders processes that share no directory.
-	r.Epoch, r.LastEpoch = max(last.Epoch+1, time.Now().UnixMilli()), last.Epoch
-	return nil
-}
-
-// restore rebuilds the working state from that alone.
-func (r *Run) restore() (err error) {
-	if err := r.choose(); err != nil {
-		return err
-	}
-	if err := r.FS.RemoveAll(r.workPath()); err != nil {
-		return err
-	}
-	if err := r.storage.Restore(r.Restored, r.workPath("db")); err != nil {
-		return err
-	}
-	if r.letters, err = openDeadLetters(r.FS, r.FS.PathJoin(r.Dir, "dead-letters"), r.Restored.ID); err != nil {
-		return err
-	}
-	r.db, err = state.Open(state.Options{
-		FS: r.FS, Dir: r.workPath("db"), Memory: r.Memory, Tables: r.Restored.Tables, Logger: r.Logger,
-		OnError: func(err error) { r.Fail(fmt.Errorf("state: %w", err)) },
-	})
-	return err
+	return r.storage.RecordFinal(checkpoint.NotFinal)
 }
 
 // workPath is within the directory of all that can be made again from a checkpoint.
 func (r *Run) workPath(names ...string) string {
-	return r.FS.PathJoin(append([]string{r.Dir, "featurepipe-work"}, names...)...)
+	return r.FS.PathJoin(append([]string{r.Dir, checkpoint.WorkDir}, names...)...)
 }
+
+func (r *Run) lettersPath() string { return r.FS.PathJoin(r.Dir, "dead-letters") }
 
 // close stops everything. Only if all went well until then does it report its own errors.
 func (r *Run) close(failure error) error {
@@ -249,7 +213,10 @@ func (r *Run) close(failure error) error {
 		err = errors.Join(err, r.letters.close())
 	}
 	if r.db != nil {
-		err = errors.Join(err, r.db.Close(), r.FS.RemoveAll(r.workPath()))
+		err = errors.Join(err, r.db.Close())
+	}
+	if r.working {
+		err = errors.Join(err, r.FS.RemoveAll(r.workPath()))
 	}
 	if failure == nil && err != nil {
 		return connector.Permanent(err)

@@ -24,6 +24,13 @@ type Config struct {
 	// BatchSize is the most records in a batch.
 	BatchSize   int
 	Checkpoints checkpoint.Policy
+	// Location is where checkpoints go, if not where those of Dir went so far.
+	Location string
+	// From is a savepoint to start from. Rollback takes it in place of later checkpoints.
+	From     string
+	Rollback bool
+	// RepeatOutput allows falling back past a checkpoint whose output may be committed.
+	RepeatOutput bool
 	// Restarts is how many attempts in a row may fail. The pause before the next
 	// starts at Backoff, and doubles.
 	Restarts int
@@ -58,9 +65,9 @@ type Config struct {
 	Triggers <-chan chan<- error
 }
 
-// Checkpoints returns the storage within a data directory.
+// Checkpoints returns the storage that lies within a data directory by default.
 func Checkpoints(fs vfs.FS, dataDir string) *checkpoint.Storage {
-	return checkpoint.NewStorage(fs, fs.PathJoin(dataDir, "checkpoints"))
+	return checkpoint.NewStorage(context.Background(), fs, fs.PathJoin(dataDir, "checkpoints"))
 }
 
 // Adjust changes what users cannot, such as the goal or, in a test, the clock.
@@ -94,15 +101,24 @@ func (j *Job) Run(stop context.Context, config Config) error {
 	}
 	j.updateStats(func(s *Stats) { *s = Stats{} })
 
-	const longestPause, healthyAfter = 30 * time.Second, time.Minute
+	const longestPause, healthyAfter, mostRaces = 30 * time.Second, time.Minute, 5
 	for failures, everStarted := 0, false; ; failures++ {
 		run := j.newRun(config, everStarted)
 		run.call = call
 		j.progress.reset()
 		began := time.Now()
 		err := run.attempt(stop)
+		everStarted = everStarted || run.started
+		config.Rollback = config.Rollback && !everStarted
+		switch {
+		case errors.Is(err, errResume):
+			config.Logger.Warn("resuming", "error", err)
+			failures--
+			continue
+		case errors.Is(err, errMoved) && failures < mostRaces:
+			continue
 		// What goes wrong before the first record is a mistake, and will not pass.
-		if everStarted = everStarted || run.started; err == nil || !everStarted || connector.IsPermanent(err) {
+		case err == nil || !everStarted || connector.IsPermanent(err) || errors.Is(err, checkpoint.ErrSuperseded):
 			return err
 		}
 		if run.completed > run.Restored.ID && time.Since(began) > healthyAfter {
