@@ -110,9 +110,17 @@ func (s *Storage) fillCache(m *Manifest, cut directory) {
 	}
 }
 
+// yielding lets tasks run between two blocks of a hash, rather than once in 10 ms.
+type yielding struct{}
+
+func (yielding) Write(block []byte) (int, error) {
+	runtime.Gosched()
+	return len(block), nil
+}
+
 func describe(p place, stored, name string) (File, error) {
 	hash, quick := sha256.New(), xxh3.New()
-	size, err := readInto(io.MultiWriter(hash, quick), p, stored)
+	size, err := readInto(io.MultiWriter(hash, quick, yielding{}), p, stored)
 	return File{Name: name, Hash: hex.EncodeToString(hash.Sum(nil)), Size: size, Quick: quick.Sum64()}, err
 }
 

@@ -59,8 +59,8 @@ func Open(o Options) (*DB, error) {
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		CacheSize:          max(o.Memory/16, 1<<20),
 		MemTableSize:       uint64(min(max(o.Memory/256, 256<<10), 4<<20)),
-		// Each eviction spans all keys, so compacting one rewrites much. Let several gather.
-		L0CompactionThreshold: 12,
+		// Each eviction spans all keys, as does each checkpoint, so compacting one rewrites much. Let several gather.
+		L0CompactionThreshold: 20,
 		L0StopWritesThreshold: 1000,
 		Logger:                logger{o.Logger},
 		EventListener: &pebble.EventListener{

@@ -239,7 +239,9 @@ func requireRebuilt[V, Acc, Out, W, ServerAcc, ServerOut any](t *testing.T, user
 	require.NoError(t, err)
 	require.JSONEq(t, spec, string(text))
 	require.Equal(t, user.Spec(), server.Spec())
-	require.Equal(t, codec[Acc](t).Type(), codec[ServerAcc](t).Type())
+	converter, err := schemas.NewConverter(codec[Acc](t).Type(), codec[ServerAcc](t).Type())
+	require.NoError(t, err)
+	require.False(t, converter.Rewrites())
 	var stored Acc
 	for i, e := range atOneTime(values...) {
 		user.Add(&stored, e, int64(i))
