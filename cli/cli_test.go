@@ -102,7 +102,11 @@ func TestASecondSignalEndsTheProcess(t *testing.T) {
 	program, output := startProgram(t, "run", "--data", t.TempDir(), "--input", inputFile(t, event(1, "hang")))
 	output.await(t, "hanging")
 	require.NoError(t, program.Process.Signal(syscall.SIGINT))
-	require.NoError(t, program.Process.Signal(syscall.SIGTERM))
+	go func() { // One that follows the first at once counts as the same.
+		for program.Process.Signal(syscall.SIGTERM) == nil {
+			time.Sleep(poll)
+		}
+	}()
 	require.Error(t, program.Wait())
 	require.Contains(t, []int{130, 143}, program.ProcessState.ExitCode())
 }
