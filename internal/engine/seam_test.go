@@ -58,12 +58,14 @@ func (l *ledger) run(source connector.Source[payment], batch bool) streaming.Sta
 	job := streaming.NewJob("ledger")
 	(*engine.Job)(job).Adjust(func(c *engine.Config) { c.FS, c.Backoff = l.fs, time.Millisecond })
 	payments := streaming.From(job, "payments", source, func(p payment) time.Time { return p.At }, 5*time.Second)
-	payments = streaming.FlatMap(payments, func(p payment, emit func(payment)) error {
-		if l.failAt--; l.failAt == 0 {
-			return errors.New("crash")
+	payments = streaming.Transform(payments, "crashes", func(c *streaming.Context[payment]) func(payment) error {
+		return func(p payment) error {
+			if l.failAt--; l.failAt == 0 {
+				return errors.New("crash")
+			}
+			c.Emit(p)
+			return nil
 		}
-		emit(p)
-		return nil
 	})
 	view := features.NewView("user", streaming.KeyBy(payments, func(p payment) int64 { return p.User }))
 	features.Count(view, "count").Over(30 * features.Day)
