@@ -55,15 +55,12 @@ func testKills(t *testing.T, rounds int, redis string) {
 	}
 
 	server := featureserve(t, store...)
-	var seen table
+	rising := noCountFalls()
 	stopWatching := server.watch(want, func(got table) error {
-		if err := seen.noCountAbove(got); err != nil {
-			return fmt.Errorf("a count fell: %w", err)
-		} else if err := got.noCountAbove(want); err != nil {
+		if err := got.noCountAbove(want); err != nil {
 			return fmt.Errorf("a count is above its final value: %w", err)
 		}
-		seen = got
-		return nil
+		return rising(got)
 	})
 
 	var letters []letter
@@ -114,6 +111,57 @@ func testKills(t *testing.T, rounds int, redis string) {
 		require.WithinRange(t, times[k], before, time.Now(), "a lookup that names no time is for now")
 		return times[k]
 	}).check(got))
+}
+
+// kills is so many on real servers. Fakes get a fifth, to keep go test quick.
+func kills(onRealServers int) int {
+	if testservers.Real() {
+		return onRealServers
+	}
+	return onRealServers / 5
+}
+
+func TestKillsUnderLoad(t *testing.T) {
+	t.Parallel()
+	testKillsUnderLoad(t, kills(35), t.TempDir(), false)
+}
+
+func TestKillsUnderLoadOnS3(t *testing.T) {
+	testKillsUnderLoad(t, kills(15), testservers.S3(t), true)
+}
+
+func testKillsUnderLoad(t *testing.T, kills int, checkpoints string, loseDisk bool) {
+	r, topic, data, redis := random(t), newTopic(t, 3), t.TempDir(), testservers.Redis(t)
+	run := func(parallelism int, checkpointInterval string) *process {
+		// Starting at the end, a run that did not resume from a checkpoint would lack events.
+		return topic.run("--data", data, "--checkpoints", checkpoints, "--redis", redis, "--start", "latest",
+			"--parallelism", fmt.Sprint(parallelism), "--checkpoint-interval", checkpointInterval)
+	}
+	job := run(2, "20ms")
+	topic.awaitCommitted() // The job has chosen where to start.
+	load, server := newLoad(r, topic), featureserve(t, "--redis", redis)
+	stopWatching := server.watch(load.keys, noCountFalls())
+
+	load.during(func() {
+		for kill := range kills {
+			if kill%4 == 3 {
+				job.address() // This one dies as it restores, or catches up.
+			} else {
+				load.awaitProgress(server)
+			}
+			pause(r, 60*time.Millisecond)
+			job.kill()
+			if loseDisk && kill == kills/2 {
+				require.NoError(t, os.RemoveAll(data))
+			}
+			job = run(1+r.IntN(4), []string{"10ms", "1h", "50ms"}[kill%3])
+		}
+	})
+	server.await(load.sent)
+	dial(job).await(load.sent)
+	job.stop()
+	require.Positive(t, stopWatching())
+	featurepipe(t, "inspect", "--verify", checkpoints)
 }
 
 type letter struct {

@@ -122,6 +122,16 @@ func (p *process) signal(signal syscall.Signal) {
 	require.NoError(p.t, p.cmd.Process.Signal(signal))
 }
 
+// freeze sends SIGSTOP, and waits until every thread has obeyed.
+func (p *process) freeze() {
+	p.t.Helper()
+	p.signal(syscall.SIGSTOP)
+	var status syscall.WaitStatus
+	_, err := syscall.Wait4(p.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
+	require.NoError(p.t, err)
+	require.False(p.t, status.Exited(), "it had exited")
+}
+
 // kill is kill -9, of a process that must not have failed by itself.
 func (p *process) kill() {
 	p.t.Helper()

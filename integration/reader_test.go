@@ -62,6 +62,18 @@ func (rows table) noCountAbove(other table) error {
 	return nil
 }
 
+// noCountFalls returns a judge for [reader.watch] that compares each answer with the one before.
+func noCountFalls() func(table) error {
+	var seen table
+	return func(got table) error {
+		if err := seen.noCountAbove(got); err != nil {
+			return fmt.Errorf("a count fell: %w", err)
+		}
+		seen = got
+		return nil
+	}
+}
+
 func (rows table) ids(view string) (ids []int64) {
 	for k := range rows {
 		if k.view == view {

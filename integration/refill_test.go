@@ -1,6 +1,9 @@
 package integration
 
 import (
+	"errors"
+	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -11,6 +14,58 @@ import (
 	"github.com/featurepipe/featurepipe/features"
 	"github.com/featurepipe/featurepipe/internal/testservers"
 )
+
+func TestRestartedRedisIsRefilled(t *testing.T) {
+	t.Parallel()
+	topic, data, store := newTopic(t, 2), t.TempDir(), testservers.NewRedisServer(t)
+	events := traffic(random(t), 3000, 200)
+	early := events[:2000]
+	run := func() *process {
+		return topic.run("--data", data, "--redis", store.URL, "--checkpoint-interval", "50ms")
+	}
+	topic.spread(early)
+	job, server := run(), featureserve(t, "--redis", store.URL)
+	server.await(early)
+	old := store.Dump()
+
+	// Without Redis, the job goes on counting and taking checkpoints.
+	want := oracle(events, atEnd)
+	store.Kill()
+	stopWatching := server.watch(want, want.check)
+	topic.spread(events[len(early):])
+	topic.awaitCommitted()
+	require.ErrorIs(t, server.serves(want), features.ErrUnavailable)
+
+	// While the job stands still, nothing can hide the gap.
+	job.freeze()
+	store.Start(testservers.RedisDump{})
+	eventually(t, func() error {
+		if err := server.serves(want); !errors.Is(err, features.ErrUnavailable) || !strings.Contains(err.Error(), "not complete") {
+			return fmt.Errorf("an empty Redis is not reported as incomplete: %w", err)
+		}
+		return nil
+	})
+	job.signal(syscall.SIGCONT)
+	server.await(events)
+	stopWatching()
+
+	// Only the job can tell that a dump is old. No event comes to prompt it.
+	restoreDump := func() {
+		store.Kill()
+		store.Start(old)
+		server.await(early)
+	}
+	job.freeze()
+	restoreDump()
+	job.signal(syscall.SIGCONT)
+	server.await(events)
+
+	job.stop()
+	restoreDump()
+	job = run()
+	server.await(events)
+	job.stop()
+}
 
 func TestFlushedRedisIsRefilled(t *testing.T) {
 	t.Parallel()
@@ -33,7 +88,7 @@ func TestFlushedRedisIsRefilled(t *testing.T) {
 	stopWatching := server.watch(want, want.check)
 
 	// While the job stands still, nothing can hide the gap.
-	job.signal(syscall.SIGSTOP)
+	job.freeze()
 	flush()
 	require.ErrorIs(t, server.serves(want), features.ErrUnavailable)
 	job.signal(syscall.SIGCONT)

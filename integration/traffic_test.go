@@ -62,8 +62,12 @@ type topic struct {
 }
 
 func newTopic(t *testing.T, partitions int) *topic {
-	brokers := testservers.Kafka(t)
-	return &topic{t, brokers, testservers.Topic(t, brokers, partitions), testservers.KafkaClient(t, brokers), make([]int64, partitions)}
+	return newTopicOn(t, testservers.Kafka(t), partitions)
+}
+
+func newTopicOn(t *testing.T, brokers []string, partitions int) *topic {
+	client := testservers.KafkaClient(t, brokers, kgo.UnknownTopicRetries(-1)) // A restarting broker may not know it yet.
+	return &topic{t, brokers, testservers.Topic(t, brokers, partitions), client, make([]int64, partitions)}
 }
 
 // run starts the shop job on the topic, with a group of the same name.

@@ -15,6 +15,7 @@ const (
 	envKafka       = "TESTSERVERS_KAFKA"
 	envSecureKafka = "TESTSERVERS_SECURE_KAFKA"
 	envKafkaCA     = "TESTSERVERS_KAFKA_CA"
+	envKafkaJava   = "TESTSERVERS_KAFKA_JAVA" // the command that runs Kafka's classes, a word on each line
 	envRedisServer = "TESTSERVERS_REDIS_SERVER"
 )
 
