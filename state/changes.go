@@ -137,7 +137,7 @@ func (db *DB) writeSnapshots(ctx context.Context, snapshots []*Snapshot) error {
 	if err := writers.Wait(); err != nil {
 		return err
 	}
-	// Without a log, a copy holds only what was flushed. On a full disk a flush
+	// Without a log, a copy holds only what was flushed. A flush that fails
 	// retries for ever, and it is Options.OnError that ends ctx.
 	flushed, err := db.pebble.AsyncFlush()
 	if err != nil {
@@ -176,7 +176,8 @@ func (db *DB) write(c changes) (err error) {
 	return batch.Commit(pebble.NoSync)
 }
 
-func (db *DB) ingest(each func(visit func(key, value []byte) error) error) error {
+func (db *DB) ingest(each func(visit func(key, value []byte) error) error) (err error) {
+	defer func() { err = cmp.Or(db.fs.failure(), err) }()
 	fs := db.options.FS
 	path := fs.PathJoin(db.dir, fmt.Sprintf("incoming-%d", db.files.Add(1)))
 	file, err := fs.Create(path, vfs.WriteCategoryUnspecified)

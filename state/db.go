@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -34,6 +35,7 @@ type Options struct {
 type DB struct {
 	pebble  *pebble.DB
 	options *pebble.Options
+	fs      *workFS
 	dir     string
 
 	// By the name of a table: what is stored, and what the job wants.
@@ -52,8 +54,9 @@ type DB struct {
 
 // Open opens or creates a database.
 func Open(o Options) (*DB, error) {
+	fs := &workFS{FS: o.FS, dir: o.Dir, onError: o.OnError}
 	options := &pebble.Options{
-		FS:                 o.FS,
+		FS:                 fs,
 		ReadOnly:           o.ReadOnly,
 		DisableWAL:         true,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
@@ -74,14 +77,17 @@ func Open(o Options) (*DB, error) {
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	options.EnsureDefaults()
 	db, err := pebble.Open(o.Dir, options)
-	if err != nil {
+	if err == nil && fs.failure() != nil {
+		_ = db.Close()
+	}
+	if err = cmp.Or(fs.failure(), err); err != nil {
 		return nil, fmt.Errorf("open state: %w", err)
 	}
 	tables := map[string]TableInfo{}
 	maps.Copy(tables, o.Tables)
 	// The garbage collector needs about as much room again as the caches take.
 	return &DB{
-		pebble: db, options: options, dir: o.Dir, budget: o.Memory * 3 / 8,
+		pebble: db, options: options, fs: fs, dir: o.Dir, budget: o.Memory * 3 / 8,
 		tables: tables, declared: map[string]declaration{}, changes: map[string]Change{}, migratable: map[string]bool{},
 	}, nil
 }
@@ -156,7 +162,9 @@ func (db *DB) Cut(ctx context.Context, dir string, snapshots []*Snapshot) error 
 	for _, snapshot := range snapshots {
 		close(snapshot.cut)
 	}
-	if err != nil {
+	if lost := db.fs.failure(); lost != nil {
+		return fmt.Errorf("write state: %w", lost)
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrCopy, err)
 	}
 	return nil
