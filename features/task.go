@@ -2,6 +2,7 @@ package features
 
 import (
 	"encoding/json"
+	"errors"
 	"reflect"
 
 	"github.com/featurepipe/featurepipe/internal/engine"
@@ -40,6 +41,8 @@ func readSavedView(parts [][]byte) (savedView, error) {
 		var saved savedView
 		if err := json.Unmarshal(part, &saved); err != nil {
 			return all, err
+		} else if saved.Layout == nil {
+			return all, errors.New("a stored view is damaged: it has no layout")
 		}
 		saved.Clock = all.Clock.merge(saved.Clock)
 		all = saved
