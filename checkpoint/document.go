@@ -59,7 +59,10 @@ func readDocument(p place, name string, value any) error {
 	header, body, _ := bytes.Cut(content, []byte("\n"))
 	ours := documentHeader(FormatVersion, body)
 	if bytes.Equal(header, ours) {
-		return json.Unmarshal(body, value)
+		if err := json.Unmarshal(body, value); err != nil {
+			return fmt.Errorf("%s: %w", p.path(name), err)
+		}
+		return nil
 	}
 	var version int
 	if _, err := fmt.Sscanf(string(header), "featurepipe %d ", &version); err == nil && version > FormatVersion && !oneBitApart(header, ours) {
