@@ -57,8 +57,8 @@ func (s *Storage) CheckTarget(ctx context.Context, path string) error {
 	return nil
 }
 
-// outboxPrefix starts the notes that tie a checkpoint to what Redis held at the time.
-const outboxPrefix = "outbox of "
+// OutboxPrefix starts the notes that tie a checkpoint to what Redis held at the time.
+const OutboxPrefix = "outbox of "
 
 // Export writes a checkpoint, which the caller holds, as a savepoint. Committed says that
 // its sinks' output is known to be. After a failure it removes what it wrote.
@@ -94,12 +94,16 @@ func (s *Storage) Export(ctx context.Context, id int64, committed bool, path str
 		}
 	}
 	m.Files, m.SmallFiles = nil, nil
-	maps.DeleteFunc(m.Notes, func(name string, _ [][]byte) bool { return strings.HasPrefix(name, outboxPrefix) })
+	maps.DeleteFunc(m.Notes, func(name string, _ [][]byte) bool { return strings.HasPrefix(name, OutboxPrefix) })
 	if committed {
 		m.Commits = nil
 	}
+	tombstones, err := s.Tombstones()
+	if err != nil {
+		return err
+	}
 	e.names = append(e.names, savepointName)
-	return writeDocument(prefix{ctx: ctx, root: path}, savepointName, Savepoint{Manifest: *m, Parts: e.parts})
+	return writeDocument(prefix{ctx: ctx, root: path}, savepointName, Savepoint{Manifest: *m, Parts: e.parts, Tombstones: tombstones})
 }
 
 // ExportNewest is [Storage.Export] for the last checkpoint, which it holds meanwhile.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
 )
 
@@ -26,6 +27,9 @@ type Manifest struct {
 	Files      []File                     `json:"files,omitempty"`
 	SmallFiles map[string][]byte          `json:"small_files,omitempty"`
 	Tables     map[string]state.TableInfo `json:"tables"`
+	// Keys names the key of each keyed stage, by its id. None of those holds what is Erased.
+	Keys   map[string]schemas.KeyParts `json:"keys,omitempty"`
+	Erased Tombstones                  `json:"erased,omitempty"`
 
 	// State is what operators keep outside Pebble, by name, one part per task.
 	State map[string][][]byte `json:"state"`

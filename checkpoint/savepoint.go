@@ -22,6 +22,8 @@ import (
 type Savepoint struct {
 	Manifest
 	Parts []Part `json:"parts"`
+	// Tombstones were the storage's at the export, and may be more than the rows have seen.
+	Tombstones Tombstones `json:"tombstones,omitempty"`
 
 	place prefix
 }

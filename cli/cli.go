@@ -42,6 +42,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer, jobs ...J
 		Serve     serveCommand     `cmd:"" help:"Serve features over gRPC, apart from the job."`
 		Savepoint savepointCommand `cmd:"" help:"Export a job's state, to upgrade, move or roll back from."`
 		Plan      planCommand      `cmd:"" help:"Tell what an upgrade would do to each feature and state."`
+		Erase     eraseCommand     `cmd:"" help:"Remove entities from a job's state, Redis and samples, for good."`
 		Inspect   inspectCommand   `cmd:"" help:"List, read or verify a savepoint or checkpoint."`
 	}
 	a := &app{program: args[0], jobs: jobs, stdout: stdout, stderr: stderr}

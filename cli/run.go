@@ -110,7 +110,7 @@ func (c *runCommand) Run(ctx context.Context, a *app) error {
 	defer limitMemory(config.Memory)()
 
 	began := time.Now()
-	c.admin = job
+	c.admin = adminOf(job, store)
 	err = runServing(ctx, job, store, config, func(serve func(*serving.Server)) error {
 		if c.GRPC == "" && (len(c.Kafka) == 0 || c.batch()) {
 			return nil
@@ -189,7 +189,7 @@ func runServing(ctx context.Context, job *streaming.Job, store features.Store, c
 		if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
-		server, err := serving.Listen("unix:"+path, serving.Options{Admin: job})
+		server, err := serving.Listen("unix:"+path, serving.Options{Admin: adminOf(job, store)})
 		if err != nil {
 			return err
 		}
@@ -217,6 +217,9 @@ func (c *runCommand) summarize(out io.Writer, job string, stats streaming.Stats,
 	}
 	if stats.NullKeys > 0 {
 		lines = append(lines, "null keys skipped: "+humanize.Comma(stats.NullKeys))
+	}
+	if stats.Erased > 0 {
+		lines = append(lines, "erased keys skipped: "+humanize.Comma(stats.Erased))
 	}
 	if stats.Tombstones > 0 {
 		lines = append(lines, "tombstones skipped: "+humanize.Comma(stats.Tombstones))

@@ -115,13 +115,15 @@ func (p *publisher) send(ctx context.Context) error {
 	return p.eachTask(func(v *viewTask) { v.outbox.confirm(confirmed) })
 }
 
+// mostDeletes bounds a write, as SCAN may return more than it is asked for.
+const mostDeletes = 2000
+
 // tidy deletes some of the rows of generations that are neither written nor served.
 func (p *publisher) tidy(ctx context.Context) error {
 	keys, cursor, err := p.client.Scan(ctx, p.litter, rowPattern(p.view), 1000).Result()
 	if err != nil {
 		return err
 	}
-	const mostDeletes = 2000 // SCAN may return more than it is asked for.
 	var deletes []any
 	for _, key := range keys {
 		if strings.HasPrefix(key, rowPrefix(p.view, p.record.Generation)) || strings.HasPrefix(key, rowPrefix(p.view, p.served)) {

@@ -31,12 +31,15 @@ type publisher struct {
 	hasLayout    bool
 	sealedLayout []byte
 	litter       uint64 // a cursor
+	purgeCursor  uint64
 
 	compactor *compactor
 	rows      []byte
 	out       []byte
 
 	wake      chan struct{}
+	reached   atomic.Bool // Redis, in the last step
+	purged    atomic.Bool // of erased rows
 	flowing   atomic.Bool
 	finishing atomic.Bool
 	finished  chan struct{}
@@ -66,14 +69,14 @@ func (p *publisher) attach(v *viewTask) error {
 		}
 		return nil
 	})
-	parts := t.Note("outbox of "+stageID(p.view), func() ([]byte, error) { return json.Marshal(savedOutbox{o.mark, o.queue}) })
+	parts := t.Note(outboxNote(p.view), func() ([]byte, error) { return json.Marshal(savedOutbox{o.mark, o.queue}) })
 	for i, part := range parts {
 		var saved savedOutbox
 		if err := json.Unmarshal(part, &saved); err != nil {
 			return err
 		}
 		for key := range eachKey(saved.Keys) {
-			if key.Owner(t.Count) == t.Index {
+			if key.Owner(t.Count) == t.Index && !t.Run.Sieve(stageID(p.view)).Catches(key.Encoding()) {
 				o.queue = appendKey(o.queue, key)
 			}
 		}
@@ -115,6 +118,12 @@ func (p *publisher) publish() (err error) {
 	for failing := false; ctx.Err() == nil; {
 		finishing := p.finishing.Load()
 		more, err := p.step(ctx)
+		if err == nil {
+			var purging bool
+			purging, err = p.purge(ctx)
+			more = more || purging
+		}
+		p.reached.Store(err == nil)
 		p.flowing.Store(err == nil && !p.holdBack)
 		wake := p.wake
 		switch {
@@ -212,7 +221,7 @@ func (p *publisher) reclaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.claimed, p.known, p.hasLayout = true, p.record.mark, false
+	p.claimed, p.known, p.hasLayout, p.purgeCursor = true, p.record.mark, false, 0
 	if p.served = ""; served != nil {
 		p.served = served.Generation
 	}

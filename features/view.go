@@ -59,7 +59,7 @@ func (in *input[T]) find(s *series) (declared[T], bool) {
 // NewView adds a view to the stream's job. Its entity is the stream's key.
 //
 // The key's column is called name + "_id", and those of a composite key are called
-// after its fields, unless keyColumns says otherwise.
+// after its fields, unless keyColumns or [streaming.Keyed.Named] says otherwise.
 func NewView[K, T any](name string, events streaming.Keyed[K, T], keyColumns ...string) *View[T] {
 	return newView(name, engine.Keyed[K, T](events), keyColumns, func(count func(T) error, _ int64) func(T) error { return count })
 }
@@ -72,6 +72,9 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 	job := keyed.Stream().Job()
 	v := &View[T]{view: serviceOf(job).addView(name, slices.Clone(keyed.Parts())), input: &input[T]{}}
 	v.inputs = &[]*input[T]{v.input}
+	if len(keyColumns) == 0 {
+		keyColumns = keyed.Columns()
+	}
 	if key := v.view.key; len(keyColumns) > 0 && len(keyColumns) != len(key) {
 		job.Mistake("view %q names %d key columns, but its key has %d", name, len(keyColumns), len(key))
 	} else {
@@ -103,6 +106,7 @@ func newView[K, In, T any](name string, keyed engine.Keyed[K, In], keyColumns []
 	})
 	edge = keyed.Connect(v.view.stage)
 	edge.AsKnown, v.view.stage.Judges = true, true
+	v.view.stage.LendKey(v.view.key)
 	job.KeepSamples()
 	keyed.Trace(func(t *engine.Trial, key []byte, record In) {
 		_ = adapt(func(event T) error { // It passes on no error but this one's.

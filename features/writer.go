@@ -32,6 +32,8 @@ type writerRecord struct {
 	mark
 	// Littered says that rows of other generations may remain.
 	Littered bool `json:"littered"`
+	// Erased is the fingerprint of the tombstones whose rows are known to be gone.
+	Erased uint64 `json:"erased,omitempty,string"`
 }
 
 // ARGV: the expected record, the new one, n, n keys and values to set, keys to delete.

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/featurepipe/featurepipe/schemas/featurepipev1"
+	"github.com/featurepipe/featurepipe/streaming"
 )
 
 // An Admin acts on a running job. A *streaming.Job is one, and so is a [Client].
@@ -16,6 +17,8 @@ type Admin interface {
 	Savepoint(ctx context.Context, path string) error
 	// StopWithSavepoint also ends the job there, unless the export fails.
 	StopWithSavepoint(ctx context.Context, path string) error
+	// Erase removes the entities that have these values in a key column, for good.
+	Erase(ctx context.Context, column string, keys ...string) (streaming.Erasure, error)
 }
 
 // adminService implements AdminService on an Admin.

@@ -200,6 +200,8 @@ type Stats struct {
 	Repeats int64
 	// NullKeys counts a record once for each keyed operator or view that skipped it.
 	NullKeys int64
+	// Erased counts those of erased entities in the same way.
+	Erased int64
 	// DeadLetters counts by cause: "bad", "late" or "future".
 	DeadLetters     map[string]int64
 	FirstDeadLetter string
@@ -213,7 +215,7 @@ type Stats struct {
 func (j *Job) Stats() Stats {
 	s := j.engine().Stats()
 	return Stats{
-		Records: s.Records, Tombstones: s.Tombstones, Repeats: s.Repeats, NullKeys: s.NullKeys,
+		Records: s.Records, Tombstones: s.Tombstones, Repeats: s.Repeats, NullKeys: s.NullKeys, Erased: s.Erased,
 		DeadLetters: s.DeadLetters, FirstDeadLetter: s.FirstDeadLetter,
 		Checkpoints: s.Checkpoints, Restarts: s.Restarts, OpenWindows: s.AwaitsWatermark,
 	}

@@ -118,5 +118,5 @@ func (k Keyed[K, T]) engine() engine.Keyed[K, T] { return engine.Keyed[K, T](k) 
 // composite key. Any of them may be a pointer or a schemas.Optional; a record
 // whose key has a null in it is skipped and counted.
 func KeyBy[K, T any](s DataStream[T], key func(T) K) Keyed[K, T] {
-	return Keyed[K, T](engine.KeyBy(s.engine(), callSite("KeyBy"), key))
+	return Keyed[K, T](engine.KeyBy(s.engine(), callSite("KeyBy"), key).ByUser())
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 
+	"github.com/featurepipe/featurepipe/checkpoint"
 	"github.com/featurepipe/featurepipe/schemas"
 	"github.com/featurepipe/featurepipe/state"
 )
@@ -13,6 +14,9 @@ type Keyed[K, T any] struct {
 	key    func(T) K
 	codec  *schemas.KeyCodec[K]
 	name   string
+
+	origin  keyOrigin
+	columns []string
 }
 
 // KeyBy keys a stream. The name stands for the key function in messages.
@@ -21,7 +25,7 @@ func KeyBy[K, T any](s Stream[T], name string, key func(T) K) Keyed[K, T] {
 	if err != nil {
 		s.Job().Mistake("%s: %w", name, err)
 	}
-	return Keyed[K, T]{s, key, codec, name}
+	return Keyed[K, T]{stream: s, key: key, codec: codec, name: name, origin: keyOrigin(new(byte))}
 }
 
 // Stream returns the records without their keys.
@@ -35,7 +39,9 @@ func (k Keyed[K, T]) Codec() *schemas.KeyCodec[K] { return k.codec }
 
 // NewStage adds a stage that is keyed as this stream is.
 func (k Keyed[K, T]) NewStage(id string, build func(*Task) error) *Stage {
-	return k.stream.Job().NewStage(id, StageOptions{Keyed: true, Key: k.Parts()}, build)
+	stage := k.stream.Job().NewStage(id, StageOptions{Keyed: true, Key: k.Parts()}, build)
+	stage.keyedBy(k.origin, k.columns)
+	return stage
 }
 
 // Parts describes the key.
@@ -48,12 +54,18 @@ func (k Keyed[K, T]) Parts() schemas.KeyParts {
 
 // Connect sends each record to the task that owns its key.
 func (k Keyed[K, T]) Connect(to *Stage) *Edge[T] {
-	k.Trace(func(t *Trial, key []byte, _ T) { t.Note(to.id, key) })
-	return Connect(k.stream, to, k.Router)
+	to.keyedBy(k.origin, k.columns)
+	k.Trace(func(t *Trial, key []byte, _ T) {
+		t.Note(to.id, key)
+		t.unfit = t.unfit || t.task.Run.Sieve(to.id).Catches(key)
+	})
+	return Connect(k.stream, to, func(t *Task, receivers int) func(*T) (int, state.Key) {
+		return k.route(t, receivers, t.Run.Sieve(to.id))
+	})
 }
 
-// Router is the [Router] by key. It counts the records whose key is null, and sends them nowhere.
-func (k Keyed[K, T]) Router(t *Task, receivers int) func(*T) (int, state.Key) {
+// route is the [Router] by key. It counts the records whose key is null or erased, and sends them nowhere.
+func (k Keyed[K, T]) route(t *Task, receivers int, erased *checkpoint.Sieve) func(*T) (int, state.Key) {
 	operator, buf := t.NewOperator(k.name), make([]byte, 1, 64)
 	return func(value *T) (int, state.Key) {
 		t.Enter(operator)
@@ -64,6 +76,10 @@ func (k Keyed[K, T]) Router(t *Task, receivers int) func(*T) (int, state.Key) {
 		}
 		if cap(encoded) > cap(buf) {
 			buf = encoded
+		}
+		if erased.Catches(encoded[1:]) {
+			t.counts.Erased++
+			return Nowhere, state.Key{}
 		}
 		key := state.NewKey(encoded)
 		return key.Owner(receivers), key

@@ -250,12 +250,12 @@ func (r *Run) restore() (err error) {
 	if err != nil {
 		return err
 	}
-	r.db, err = state.Open(state.Options{
-		FS: r.FS, Dir: dir, Memory: r.Memory, Tables: r.Restored.Tables, Logger: r.Logger,
-		OnError: func(err error) { r.Fail(fmt.Errorf("state: %w", err)) },
-	})
+	r.db, err = r.openState(dir)
 	if err == nil && r.savepoint != nil {
 		err = r.savepoint.Import(r.db)
+	}
+	if err == nil {
+		err = r.sift(dir)
 	}
 	if err != nil || !r.renumbered() {
 		return err
@@ -282,6 +282,8 @@ func (r *Run) takeOver() (err error) {
 		return err
 	} else if err := r.checkUnmoved(); err != nil {
 		return err
+	} else if err := r.storage.AddTombstones(r.tombstones); err != nil {
+		return err
 	}
 	if r.letters, err = openDeadLetters(r.FS, r.lettersPath(), r.storage, r.covered); err != nil {
 		return err
@@ -300,4 +302,11 @@ func (r *Run) takeOver() (err error) {
 		r.Logger.Info("imported the savepoint", "savepoint", r.From, "checkpoint", r.Restored.ID)
 	}
 	return errors.Join(err, r.FS.RemoveAll(r.workPath("restored")))
+}
+
+func (r *Run) openState(dir string) (*state.DB, error) {
+	return state.Open(state.Options{
+		FS: r.FS, Dir: dir, Memory: r.Memory, Tables: r.Restored.Tables, Logger: r.Logger,
+		OnError: func(err error) { r.Fail(fmt.Errorf("state: %w", err)) },
+	})
 }

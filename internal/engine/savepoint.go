@@ -54,7 +54,7 @@ func (j *Job) StopWithSavepoint(ctx context.Context, path string) error {
 		if err != nil {
 			return err
 		} else if r.parting != nil {
-			return errors.New("the job is already stopping with a savepoint")
+			return errors.New("the job is already stopping, with a savepoint or to erase")
 		}
 		r.parting = func(failure error) error {
 			if failure != nil {

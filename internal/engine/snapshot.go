@@ -51,9 +51,12 @@ func (t *Task) Note(name string, save func() ([]byte, error)) [][]byte {
 	return t.Run.Restored.Notes[name]
 }
 
+// progressPrefix starts a note that every stage has.
+const progressPrefix = "progress of "
+
 // keepProgress makes sure that what a watermark has closed stays closed.
 func (t *Task) keepProgress() {
-	saved := t.Note("progress of "+t.stage.id, func() ([]byte, error) {
+	saved := t.Note(progressPrefix+t.stage.id, func() ([]byte, error) {
 		progress := t.Progress
 		progress.Watermark = min(progress.Watermark, progress.Newest) // Draining is not for ever.
 		return json.Marshal(progress)

@@ -11,7 +11,7 @@ import (
 // Counts tally what became of the records between two barriers.
 type Counts struct {
 	Records, Tombstones, NullKeys int64
-	Repeats                       int64
+	Repeats, Erased               int64
 	DeadLetters                   map[string]int64
 	FirstDeadLetter               string
 }
@@ -28,6 +28,7 @@ func (c *Counts) add(more Counts) {
 	c.Records += more.Records
 	c.Tombstones += more.Tombstones
 	c.NullKeys += more.NullKeys
+	c.Erased += more.Erased
 	c.Repeats += more.Repeats
 	c.FirstDeadLetter = cmp.Or(c.FirstDeadLetter, more.FirstDeadLetter)
 	if more.DeadLetters != nil && c.DeadLetters == nil {

@@ -111,6 +111,132 @@ func (*SavepointResponse) Descriptor() ([]byte, []int) {
 	return file_featurepipev1_admin_proto_rawDescGZIP(), []int{1}
 }
 
+type EraseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A key column, such as user_id.
+	Column string `protobuf:"bytes,1,opt,name=column,proto3" json:"column,omitempty"`
+	// Its values, with numbers in decimal.
+	Keys          [][]byte `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseRequest) Reset() {
+	*x = EraseRequest{}
+	mi := &file_featurepipev1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseRequest) ProtoMessage() {}
+
+func (x *EraseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_featurepipev1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
+func (*EraseRequest) Descriptor() ([]byte, []int) {
+	return file_featurepipev1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *EraseRequest) GetColumn() string {
+	if x != nil {
+		return x.Column
+	}
+	return ""
+}
+
+func (x *EraseRequest) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+// Each keyed operator or view is in one of the lists, by its id.
+type EraseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Rows of state that were deleted, timers included.
+	Rows     int64    `protobuf:"varint,1,opt,name=rows,proto3" json:"rows,omitempty"`
+	Searched []string `protobuf:"bytes,2,rep,name=searched,proto3" json:"searched,omitempty"`
+	// Those whose key has other columns.
+	Others []string `protobuf:"bytes,3,rep,name=others,proto3" json:"others,omitempty"`
+	// Those whose key has no name.
+	Unnamed       []string `protobuf:"bytes,4,rep,name=unnamed,proto3" json:"unnamed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseResponse) Reset() {
+	*x = EraseResponse{}
+	mi := &file_featurepipev1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseResponse) ProtoMessage() {}
+
+func (x *EraseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_featurepipev1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseResponse.ProtoReflect.Descriptor instead.
+func (*EraseResponse) Descriptor() ([]byte, []int) {
+	return file_featurepipev1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *EraseResponse) GetRows() int64 {
+	if x != nil {
+		return x.Rows
+	}
+	return 0
+}
+
+func (x *EraseResponse) GetSearched() []string {
+	if x != nil {
+		return x.Searched
+	}
+	return nil
+}
+
+func (x *EraseResponse) GetOthers() []string {
+	if x != nil {
+		return x.Others
+	}
+	return nil
+}
+
+func (x *EraseResponse) GetUnnamed() []string {
+	if x != nil {
+		return x.Unnamed
+	}
+	return nil
+}
+
 var File_featurepipev1_admin_proto protoreflect.FileDescriptor
 
 const file_featurepipev1_admin_proto_rawDesc = "" +
@@ -119,9 +245,18 @@ const file_featurepipev1_admin_proto_rawDesc = "" +
 	"\x10SavepointRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04stop\x18\x02 \x01(\bR\x04stop\"\x13\n" +
-	"\x11SavepointResponse2`\n" +
+	"\x11SavepointResponse\":\n" +
+	"\fEraseRequest\x12\x16\n" +
+	"\x06column\x18\x01 \x01(\tR\x06column\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\"q\n" +
+	"\rEraseResponse\x12\x12\n" +
+	"\x04rows\x18\x01 \x01(\x03R\x04rows\x12\x1a\n" +
+	"\bsearched\x18\x02 \x03(\tR\bsearched\x12\x16\n" +
+	"\x06others\x18\x03 \x03(\tR\x06others\x12\x18\n" +
+	"\aunnamed\x18\x04 \x03(\tR\aunnamed2\xa6\x01\n" +
 	"\fAdminService\x12P\n" +
-	"\tSavepoint\x12 .featurepipe.v1.SavepointRequest\x1a!.featurepipe.v1.SavepointResponseB:Z8github.com/featurepipe/featurepipe/schemas/featurepipev1b\x06proto3"
+	"\tSavepoint\x12 .featurepipe.v1.SavepointRequest\x1a!.featurepipe.v1.SavepointResponse\x12D\n" +
+	"\x05Erase\x12\x1c.featurepipe.v1.EraseRequest\x1a\x1d.featurepipe.v1.EraseResponseB:Z8github.com/featurepipe/featurepipe/schemas/featurepipev1b\x06proto3"
 
 var (
 	file_featurepipev1_admin_proto_rawDescOnce sync.Once
@@ -135,16 +270,20 @@ func file_featurepipev1_admin_proto_rawDescGZIP() []byte {
 	return file_featurepipev1_admin_proto_rawDescData
 }
 
-var file_featurepipev1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_featurepipev1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_featurepipev1_admin_proto_goTypes = []any{
 	(*SavepointRequest)(nil),  // 0: featurepipe.v1.SavepointRequest
 	(*SavepointResponse)(nil), // 1: featurepipe.v1.SavepointResponse
+	(*EraseRequest)(nil),      // 2: featurepipe.v1.EraseRequest
+	(*EraseResponse)(nil),     // 3: featurepipe.v1.EraseResponse
 }
 var file_featurepipev1_admin_proto_depIdxs = []int32{
 	0, // 0: featurepipe.v1.AdminService.Savepoint:input_type -> featurepipe.v1.SavepointRequest
-	1, // 1: featurepipe.v1.AdminService.Savepoint:output_type -> featurepipe.v1.SavepointResponse
-	1, // [1:2] is the sub-list for method output_type
-	0, // [0:1] is the sub-list for method input_type
+	2, // 1: featurepipe.v1.AdminService.Erase:input_type -> featurepipe.v1.EraseRequest
+	1, // 2: featurepipe.v1.AdminService.Savepoint:output_type -> featurepipe.v1.SavepointResponse
+	3, // 3: featurepipe.v1.AdminService.Erase:output_type -> featurepipe.v1.EraseResponse
+	2, // [2:4] is the sub-list for method output_type
+	0, // [0:2] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -161,7 +300,7 @@ func file_featurepipev1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_featurepipev1_admin_proto_rawDesc), len(file_featurepipev1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

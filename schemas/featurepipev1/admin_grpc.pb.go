@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AdminService_Savepoint_FullMethodName = "/featurepipe.v1.AdminService/Savepoint"
+	AdminService_Erase_FullMethodName     = "/featurepipe.v1.AdminService/Erase"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -31,6 +32,9 @@ type AdminServiceClient interface {
 	// Savepoint takes a checkpoint, and returns once that is exported. Ending the
 	// call abandons the export.
 	Savepoint(ctx context.Context, in *SavepointRequest, opts ...grpc.CallOption) (*SavepointResponse, error)
+	// Erase removes entities from the job's state and from Redis, and keeps them out.
+	// It returns once a checkpoint is without them.
+	Erase(ctx context.Context, in *EraseRequest, opts ...grpc.CallOption) (*EraseResponse, error)
 }
 
 type adminServiceClient struct {
@@ -51,6 +55,16 @@ func (c *adminServiceClient) Savepoint(ctx context.Context, in *SavepointRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) Erase(ctx context.Context, in *EraseRequest, opts ...grpc.CallOption) (*EraseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseResponse)
+	err := c.cc.Invoke(ctx, AdminService_Erase_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -60,6 +74,9 @@ type AdminServiceServer interface {
 	// Savepoint takes a checkpoint, and returns once that is exported. Ending the
 	// call abandons the export.
 	Savepoint(context.Context, *SavepointRequest) (*SavepointResponse, error)
+	// Erase removes entities from the job's state and from Redis, and keeps them out.
+	// It returns once a checkpoint is without them.
+	Erase(context.Context, *EraseRequest) (*EraseResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -72,6 +89,9 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) Savepoint(context.Context, *SavepointRequest) (*SavepointResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Savepoint not implemented")
+}
+func (UnimplementedAdminServiceServer) Erase(context.Context, *EraseRequest) (*EraseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Erase not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -112,6 +132,24 @@ func _AdminService_Savepoint_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_Erase_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Erase(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Erase_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Erase(ctx, req.(*EraseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -122,6 +160,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Savepoint",
 			Handler:    _AdminService_Savepoint_Handler,
+		},
+		{
+			MethodName: "Erase",
+			Handler:    _AdminService_Erase_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
