@@ -62,6 +62,7 @@ func (s *service) fill(run *engine.Run) (err error) {
 		return nil
 	}
 	run.Logger.Info("filling features from history")
+	config.Logger = run.Logger.With("on", "history")
 	s.history.job.KeepSequence() // which gives it a watermark
 	if err := s.history.job.Run(run.Context(), config); err != nil {
 		return err
@@ -97,11 +98,12 @@ func (v *liveView) take(f *filling, history engine.Progress) error {
 	live, filled := v.tasks[0].task.Reached(), map[int]*series{}
 	for _, s := range f.layout.Series {
 		filled[s.ID], filled[s.Stragglers] = s, s
-		// Events from before its start may be yet to come. The history has all or none of them.
+		// Events from before its start come until the watermark has passed that. The history
+		// must have them all, or exactly those that the job has had.
 		pending, ahead := live.Watermark < s.Since-1, history.Newest > live.Newest
-		if history.Newest < s.Since-1 || pending && ahead && history.Watermark < s.Since-1 {
-			return fmt.Errorf("feature %q needs it to end with the event that the job had reached, at %s, or later by more than the disorder; it ends at %s",
-				fullName(v.layout.Name, s.Feature), engine.FormatTime(s.Since-1), formatEnd(history.Newest))
+		if history.Newest != live.Newest && history.Watermark < s.Since-1 {
+			return fmt.Errorf("feature %q needs it to end with the job's newest event, at %s, or to reach past %s by more than the disorder; it ends at %s",
+				fullName(v.layout.Name, s.Feature), engine.FormatTime(live.Newest), engine.FormatTime(s.Since-1), formatEnd(history.Newest))
 		} else if pending && ahead && s.Spec.Kind != fieldKind { // A field may take a record twice.
 			s.SkipsBefore = new(s.Since)
 		}
@@ -118,7 +120,13 @@ func (v *liveView) take(f *filling, history engine.Progress) error {
 		}
 	}
 	for _, s := range f.layout.Series {
-		s.Since, s.Unfilled = min(s.Since, history.Oldest), false
+		s.Since = min(s.Since, history.Oldest)
+		c := v.tasks[0].clock()
+		s.Unfilled = s.Since > live.Oldest && (s.Longest == 0 || s.warming(max(c.Horizon, live.Watermark), s.Longest, c))
+		if s.Unfilled {
+			v.tasks[0].task.Run.Logger.Warn("the history starts later than the job's, so a feature still lacks events",
+				"feature", fullName(v.layout.Name, s.Feature), "before", engine.FormatTime(s.Since))
+		}
 	}
 	v.outdatesRedis = true
 	return nil

@@ -125,7 +125,7 @@ func (q *lookup) answer(i int, stored []byte, c clock) (err error) {
 		missing := !found || isField && w.fold.missing()
 		row.Values[i] = w.fold.result()
 		switch {
-		case missing:
+		case missing && (isField || !w.Unfilled || !w.warming(at, w.length, c)): // Otherwise it may have had events.
 			row.Statuses[i] = KeyNotFound
 		case !isField && w.warming(at, w.length, c):
 			row.Statuses[i] = Warming

@@ -94,8 +94,6 @@ func (s *service) Prepare(run *engine.Run) (err error) {
 func (s *service) Start(run *engine.Run) error {
 	if run.Goal != nil {
 		return nil
-	} else if err := s.upgrade(run); err != nil {
-		return err
 	} else if s.redisURL != "" {
 		if err := s.connectPublishers(run); err != nil {
 			return err

@@ -126,7 +126,7 @@ func (v *liveView) judge(run *engine.Run, c column) (engine.Action, string) {
 	keeps := slices.ContainsFunc(l.Columns, func(other column) bool { // Its windows share their state.
 		return l.Series[other.Series].feature() == s.feature() && slices.Contains(run.KeepState, fullName(l.Name, other.Name))
 	}) || slices.Contains(run.KeepState, name)
-	differs := run.Differs(trialName(l.Name, s.feature()))
+	differs, tried := run.Differs(trialName(l.Name, s.feature()))
 	// A shorter window of the series may lack nothing.
 	unfilled := s.Unfilled && (was == nil || c.Window == 0 || v.saved.Clock.Horizon == engine.MinTime || s.warming(v.saved.Clock.Horizon, c.Window, v.saved.Clock))
 	switch {
@@ -146,6 +146,8 @@ func (v *liveView) judge(run *engine.Run, c column) (engine.Action, string) {
 		return engine.Kept, "as asked, although " + differs
 	case old.Series[old.Columns[old.column(c.Name)].Series].Version != s.Version:
 		return engine.Kept, fmt.Sprintf("the name now means version %d", s.Version)
+	case !tried && v.saved.Clock.Newest != engine.MinTime:
+		return engine.Kept, "its behaviour was not checked, as no sampled event reaches it"
 	}
 	return engine.Kept, ""
 }
@@ -166,8 +168,11 @@ func trace[T any](t *engine.Trial, view string, inputs []*input[T], key []byte, 
 	}
 }
 
-// upgrade carries out the plan, before the tasks start.
-func (s *service) upgrade(run *engine.Run) error {
+// Upgrade carries out the plan.
+func (s *service) Upgrade(run *engine.Run) error {
+	if run.Goal != nil {
+		return nil
+	}
 	for _, v := range s.views {
 		for _, task := range v.live.tasks {
 			if err := task.convertTiles(v.live.converters); err != nil {

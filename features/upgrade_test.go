@@ -12,8 +12,10 @@ import (
 
 	"github.com/featurepipe/featurepipe/features"
 	"github.com/featurepipe/featurepipe/internal/testservers"
+	"github.com/featurepipe/featurepipe/internal/testsource"
 	"github.com/featurepipe/featurepipe/streaming"
 	"github.com/featurepipe/featurepipe/streaming/agg"
+	"github.com/featurepipe/featurepipe/streaming/connector"
 	"github.com/featurepipe/featurepipe/streaming/window"
 )
 
@@ -153,6 +155,13 @@ func slightlyDisordered(r *rand.Rand, count int) []event {
 	return events
 }
 
+// export is a copy of some events that tells nothing of their positions in the job's input.
+func export(events []event) connector.Source[event] {
+	log := testsource.NewLog[event](1)
+	log.Append(0, events...)
+	return log
+}
+
 func TestFilledFeaturesEqualBruteForce(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
@@ -160,10 +169,10 @@ func TestFilledFeaturesEqualBruteForce(t *testing.T) {
 			r, data, redisURL := rand.New(rand.NewPCG(seed, 0)), t.TempDir(), testservers.Redis(t)
 			events := slightlyDisordered(r, 2400)
 			var stores []features.Store
-			run := func(define func(*features.View[event]), read int, history []event) {
+			run := func(define func(*features.View[event]), read int, history connector.Source[event]) {
 				job := userJob(streaming.Slice(events[:read]...), define)
 				if features.PublishTo(job, redisURL); history != nil {
-					features.FillFrom(job, userJob(streaming.Slice(history...), define))
+					features.FillFrom(job, userJob(history, define))
 				}
 				stores = []features.Store{features.Embedded(job), openRedis(t, redisURL, job)}
 				require.NoError(t, job.Run(t.Context(), streaming.Config{
@@ -182,9 +191,13 @@ func TestFilledFeaturesEqualBruteForce(t *testing.T) {
 				run(defineAll(true), read, nil)
 			}
 			history := slices.Clone(events[:[]int{read, read + 300}[seed/6]])
-			r.Shuffle(len(history), func(i, j int) { history[i], history[j] = history[j], history[i] })
-			run(defineAll(true), read+r.IntN(5), history)
-			run(defineAll(true), len(events), history) // The same command again fills nothing.
+			source := streaming.Slice(history...) // the job's own input, whose positions tell what it has read
+			if seed%2 == 0 {
+				r.Shuffle(len(history), func(i, j int) { history[i], history[j] = history[j], history[i] })
+				source = export(history)
+			}
+			run(defineAll(true), read+r.IntN(5), source)
+			run(defineAll(true), len(events), source) // The same command again fills nothing.
 
 			for _, store := range stores {
 				for user := range int64(30) {
@@ -222,9 +235,39 @@ func TestHistoryThatLeavesADoubtIsRefused(t *testing.T) {
 	define := countEvents(hour, features.Lifetime)
 	for _, history := range [][]event{nil, events[:1], events} {
 		job := userJob(streaming.Slice(events...), define)
-		features.FillFrom(job, userJob(streaming.Slice(history...), define))
-		require.ErrorContains(t, job.Run(t.Context(), streaming.Config{Data: data, Logger: quiet}), `"user__events" needs it to end with the event that the job had reached`)
+		features.FillFrom(job, userJob(export(history), define))
+		require.ErrorContains(t, job.Run(t.Context(), streaming.Config{Data: data, Logger: quiet}), `"user__events" needs it to end with the job's newest event`)
 	}
+}
+
+func TestFillingLeavesOutWhatTheJobHasYetToRead(t *testing.T) {
+	// The last is far behind the watermark, so only its position shows that it is still to come.
+	data, events := t.TempDir(), []event{{At: at("08:00:00")}, {At: at("10:00:00")}, {At: at("09:00:00")}}
+	compute(t, data, countEvents(hour), events[:2]...)
+	define := countEvents(hour, features.Lifetime)
+	for _, test := range []struct {
+		history connector.Source[event]
+		read    int
+		want    int64
+	}{{export(events[1:2]), 2, 1}, {streaming.Slice(events...), 3, 3}} { // The first starts too late, and leaves it fillable.
+		job := userJob(streaming.Slice(events[:test.read]...), define)
+		store := features.Embedded(job)
+		features.FillFrom(job, userJob(test.history, define))
+		require.NoError(t, job.Run(t.Context(), streaming.Config{Data: data, Logger: quiet}))
+		require.Equal(t, test.want, lookup(t, store, now, 0).Values[1])
+	}
+}
+
+func TestSamplingSpoilsNoResult(t *testing.T) {
+	job, seen := streaming.NewJob("test"), map[int64]bool{}
+	events := streaming.From(job, "events", streaming.Slice(event{Item: 1, At: at("10:00:00")}, event{Item: 2, At: at("10:00:00")}), event.time, 0)
+	countEvents(hour)(features.NewView("user", streaming.KeyBy(events.Filter(func(e event) bool {
+		defer func() { seen[e.Item] = true }()
+		return !seen[e.Item]
+	}), event.user)))
+	store := features.Embedded(job)
+	require.NoError(t, job.Run(t.Context(), streaming.Config{Logger: quiet}))
+	require.Equal(t, []any{int64(2)}, lookup(t, store, now, 0).Values)
 }
 
 func TestTilesFollowTheirType(t *testing.T) {

@@ -15,7 +15,7 @@ func (r *Run) build() error {
 	}
 	for _, stage := range r.Job.stages {
 		count := r.Parallelism
-		if stage.options.Single && (!stage.options.shares || !r.forgets() || r.Job.sequential) {
+		if stage.options.Single && (!stage.options.shares || r.Goal == nil || r.Job.sequential) {
 			count = 1
 		}
 		for index := range count {

@@ -83,7 +83,7 @@ func (r *Run) checkpoint(b barrier) error {
 	b.id = r.schedule.Begin(began)
 	m := &checkpoint.Manifest{
 		ID: b.id, Job: r.Job.name, Lineage: r.Lineage, Created: began.UTC(), Newest: MinTime,
-		Origins: r.Restored.Origins, Base: r.Restored.Base,
+		Origins: r.Restored.Origins, Base: r.Restored.Base, Keys: r.keys, Erased: r.tombstones,
 		Tables: r.db.Tables(), State: map[string][][]byte{}, Notes: map[string][][]byte{},
 	}
 	fatal := func(failure error) error {
@@ -107,7 +107,7 @@ func (r *Run) checkpoint(b barrier) error {
 		return fmt.Errorf("write dead letters: %w", err)
 	}
 
-	if r.forgets() {
+	if r.Goal != nil {
 		r.complete(m, waiting)
 		return nil
 	}

@@ -30,6 +30,7 @@ func (m migrations) Prepare(r *Run) error {
 
 func (migrations) Check() error              { return nil }
 func (migrations) Review(*Run)               {}
+func (migrations) Upgrade(*Run) error        { return nil }
 func (migrations) Start(*Run) error          { return nil }
 func (migrations) Finish(*Run) (bool, error) { return false, nil }
 

@@ -75,6 +75,9 @@ func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 	s.pulled += pull(chunk.Records)
 	received, newest := s.Run.Now(), MinTime
 	for i := 0; i < len(chunk.Records) && s.err == nil; i++ {
+		if s.Run.Leaves != nil && s.leaves(sp, chunk, i) {
+			continue
+		}
 		if record := &chunk.Records[i]; !s.admit(sp, record, received) {
 			s.passOver(sp, chunk, i)
 		} else if !s.skips(sp, chunk, i) && !s.holdIfSuspect(record) {
@@ -93,6 +96,25 @@ func (s *sourceTask[T]) gatherChunk(sp *split[T], chunk *connector.Chunk[T]) {
 		sp.position, sp.newest = chunk.End, max(sp.newest, newest)
 	}
 	sp.spare <- chunk
+}
+
+func (s *sourceTask[T]) leaves(sp *split[T], chunk *connector.Chunk[T], i int) bool {
+	name, offset := sp.name, chunk.Records[i].Offset
+	if chunk.Origins != nil && s.Run.Leaves[s.stage.id][name] == nil {
+		name, offset = chunk.Origins[i].Split, chunk.Origins[i].Offset
+	}
+	leaves := s.Run.Leaves[s.stage.id][name]
+	return leaves != nil && leaves(offset)
+}
+
+func (s *sourceTask[T]) unread() map[string]func(int64) bool {
+	unread := map[string]func(int64) bool{}
+	for _, sp := range s.splits {
+		unread[sp.name] = func(offset int64) bool {
+			return offset >= sp.position.Offset && (sp.partition == nil || !sp.partition.Archived.holds(offset))
+		}
+	}
+	return unread
 }
 
 // release emits the current record.

@@ -16,20 +16,23 @@ import (
 
 // A Job is a graph, and the statistics of its last run.
 type Job struct {
-	name        string
-	ids         map[string]bool
-	mistakes    []error
-	stages      []*Stage
-	unbounded   bool
-	sequential  bool
-	sampled     bool
-	differences map[string]string // from its samples, at the last start
+	name       string
+	ids        map[string]bool
+	mistakes   []error
+	stages     []*Stage
+	unbounded  bool
+	sequential bool
+	sampled    bool
+	// From its samples, at the last start: how each end that they reached differs, if at all.
+	differences map[string]string
 	committers  map[string]commitFunc
 	services    []Service
 	adjust      func(*Config)
 
 	wakings  atomic.Int64
 	progress progress
+	erasing  sync.Mutex
+	call     atomic.Pointer[call] // while it runs
 
 	mu    sync.Mutex
 	stats Stats
@@ -93,7 +96,9 @@ type Service interface {
 	Prepare(*Run) error
 	// Review runs once they are, and adds to the run's plan.
 	Review(*Run)
-	// Start runs once that is accepted and the sources are open.
+	// Upgrade runs once that is accepted and the sources are open. It may change only the working state.
+	Upgrade(*Run) error
+	// Start runs once nothing has refused.
 	Start(*Run) error
 	// Finish runs when the tasks have processed their last record. If it reports a
 	// change, one more checkpoint follows.
@@ -130,6 +135,11 @@ type Stage struct {
 	id      string
 	options StageOptions
 	build   func(*Task) error
+
+	// What is known of the names of its key's columns.
+	columns []string
+	origins []keyOrigin
+	lends   bool
 }
 
 // StageOptions describe the tasks of a stage.
@@ -187,9 +197,7 @@ func (s Stream[T]) Link(t *Task) func(T) {
 			consumers = append(consumers, consume)
 		}
 	}
-	if t.operator = caller; sample != nil {
-		consumers = append(consumers, sample)
-	}
+	t.operator = caller
 	emit := func(value T) {
 		for _, consume := range consumers {
 			consume(value)
@@ -197,6 +205,9 @@ func (s Stream[T]) Link(t *Task) func(T) {
 	}
 	if len(consumers) == 1 {
 		emit = consumers[0]
+	}
+	if sample != nil {
+		emit = sample.around(emit)
 	}
 	t.linked[s.node] = emit
 	return emit

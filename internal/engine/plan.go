@@ -142,21 +142,30 @@ func (r *Run) upgrade() error {
 }
 
 // Reached tells how far the sources that feed a task had come in the restored state: the
-// least of their watermarks, and the newest of their records.
+// least of their watermarks, and the oldest and newest of their records.
 func (t *Task) Reached() Progress {
-	reached := Progress{Watermark: MaxTime, Newest: MinTime}
+	reached := Progress{Watermark: MaxTime, Oldest: MaxTime, Newest: MinTime}
 	for source := range t.upstreamSources(false, map[*Stage]bool{}, map[*alignment]bool{}) {
 		reached.Watermark, reached.Newest = min(reached.Watermark, source.task.Progress.Watermark), max(reached.Newest, source.task.Progress.Newest)
+		reached.Oldest = min(reached.Oldest, source.task.Progress.Oldest)
 	}
 	return reached
 }
 
 // Aside configures a batch run of another job, which this one waits for while it starts.
-// The caller gives it a goal, and removes its directory.
+// It leaves out the records that it can tell this one has yet to read. The caller gives it
+// a goal, and removes its directory.
 func (r *Run) Aside(name string) Config {
+	unread := map[string]map[string]func(int64) bool{}
+	for _, t := range r.all {
+		if t.source != nil {
+			unread[t.stage.id] = t.source.unread()
+		}
+	}
 	return Config{
-		FS: r.FS, Dir: r.workPath(name), Parallelism: r.Parallelism, Memory: r.Memory / 2, BatchSize: r.BatchSize, Checkpoints: r.Checkpoints,
-		IdleTimeout: r.IdleTimeout, MaxFuture: r.MaxFuture, TrustDates: r.TrustDates, Batch: true, Logger: r.Logger, Now: r.Now,
+		Leaves: unread,
+		FS:     r.FS, Dir: r.workPath(name), Parallelism: r.Parallelism, Memory: r.Memory / 2, BatchSize: r.BatchSize, Checkpoints: r.Checkpoints,
+		IdleTimeout: r.IdleTimeout, MaxFuture: r.MaxFuture, TrustDates: r.TrustDates, Batch: true, Logger: r.Logger, Now: r.Now, Erased: r.tombstones,
 		Pool: spill.NewPool(r.FS, r.workPath(name), r.Memory/4),
 	}
 }

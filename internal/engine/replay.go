@@ -34,7 +34,7 @@ func (t *Task) replay() {
 	r := &replay{Task: t, from: t.Progress.Watermark, to: t.lingered(t.inputWatermark())}
 	for _, in := range t.inputs {
 		r.byLink = append(r.byLink, in.pile)
-		if t.Run.forgets() && in.passive && !in.pile.unkeyed.Empty() && in.progress.Newest > t.Progress.Oldest {
+		if t.Run.Goal != nil && in.passive && !in.pile.unkeyed.Empty() && in.progress.Newest > t.Progress.Oldest {
 			t.Run.Fail(connector.Permanent(fmt.Errorf("operator %q gets all of its broadcast before other records, so one of %s would leak into results from %s: "+
 				"date the broadcast before the events, or make it a table for join.AsOf", t.stage.id, FormatTime(in.progress.Newest), FormatTime(t.Progress.Oldest))))
 		}
@@ -211,7 +211,7 @@ func (r *replay) endKey() {
 	for _, end := range r.keyEnders {
 		r.Fail(end(r.Key))
 	}
-	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.forgets() && r.err == nil {
+	if r.Progress.Watermark, r.inKey = r.from, false; r.Run.Goal != nil && r.err == nil {
 		r.Store.Discard()
 	}
 }

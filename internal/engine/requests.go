@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/featurepipe/featurepipe/checkpoint"
 )
@@ -21,14 +20,11 @@ type call struct {
 	claim checkpoint.Run
 }
 
-// calls maps each running *Job to its *call.
-var calls sync.Map
-
 func (j *Job) newCall() (c *call, end func()) {
 	c = &call{requests: make(chan func(*Run)), ended: make(chan struct{}), claim: checkpoint.Run{Owner: rand.Text()}}
-	calls.Store(j, c)
+	j.call.Store(c)
 	return c, func() {
-		calls.CompareAndDelete(j, c)
+		j.call.CompareAndSwap(c, nil)
 		close(c.ended)
 	}
 }
@@ -37,11 +33,10 @@ func (j *Job) newCall() (c *call, end func()) {
 // It waits for a job that is starting or restarting; ctx ends only that wait. An error
 // of do goes to the caller, and leaves the job running.
 func (j *Job) Between(ctx context.Context, do func(*Run) error) error {
-	running, ok := calls.Load(j)
-	if !ok {
+	c, outcome := j.call.Load(), make(chan error, 1)
+	if c == nil {
 		return ErrNotRunning
 	}
-	c, outcome := running.(*call), make(chan error, 1)
 	select {
 	case c.requests <- func(r *Run) { outcome <- do(r) }:
 		return <-outcome

@@ -40,6 +40,7 @@ type Run struct {
 	letters *deadLetters
 	working bool // the directory of the working state is this run's
 	choice
+	erasures
 
 	// halt asks the attempt to stop. Parting, if set, then has the last word on its outcome.
 	halt    context.CancelFunc
@@ -75,6 +76,7 @@ func (j *Job) newRun(config Config, restarted bool) *Run {
 		splits: []splitName{{}},
 		tasks:  map[*Stage][]*Task{}, claimed: map[string]bool{}, instances: map[string]int{},
 	}
+	r.keys = j.keys()
 	r.ctx, r.cancel = context.WithCancelCause(context.Background())
 	return r
 }
@@ -87,8 +89,6 @@ func (r *Run) Storage() *checkpoint.Storage { return r.storage }
 
 // Bounded reports whether the input ends by itself.
 func (r *Run) Bounded() bool { return r.Batch || r.Job.Bounded() }
-
-func (r *Run) forgets() bool { return r.Goal != nil && !r.Lasting }
 
 // Fail ends the attempt, unless err is nil. Any goroutine may call it.
 func (r *Run) Fail(err error) {
@@ -167,6 +167,7 @@ func (r *Run) start() error {
 	if err := r.plan(); err != nil {
 		return connector.Permanent(err)
 	}
+	r.dropNotes(samplePrefix, checkpoint.OutboxPrefix) // The tasks have taken what they may keep.
 	if err := r.upgrade(); err != nil {
 		return err
 	}
@@ -182,6 +183,11 @@ func (r *Run) start() error {
 	}
 	if err := r.checkSinks(); err != nil {
 		return err
+	}
+	for _, service := range r.Job.services {
+		if err := service.Upgrade(r); err != nil {
+			return err
+		}
 	}
 	if err := r.takeOver(); err != nil {
 		return err

@@ -15,6 +15,8 @@ import (
 type source interface {
 	open() error
 	Wake()
+	// unread tells, for each split, whether an offset is still to count. It is for before the task runs.
+	unread() map[string]func(offset int64) bool
 	// commit and behind speak of the last barrier.
 	commit() error
 	behind() bool

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"time"
@@ -42,13 +43,16 @@ type Config struct {
 	// KeepState names the features that go on with their state though they behave differently.
 	KeepState []string
 
+	// Erased adds to the tombstones that the job finds with its state.
+	Erased checkpoint.Tombstones
+
 	// Batch sorts the input by key and time, and takes one checkpoint, at the end.
 	Batch bool
 	// With a Goal, a batch run is only for what those stages do: it runs no other that
 	// they do not need, writes to no sink, and forgets each key when it is done.
 	Goal []*Stage
-	// Lasting makes such a run keep its state all the same, in a checkpoint.
-	Lasting bool
+	// Leaves tells, by source and split, which offsets it must leave out.
+	Leaves map[string]map[string]func(offset int64) bool
 	// ByArrival says that records tell when they really arrived. What a keyed operator
 	// emits then arrives with the last of the key's records that it had seen.
 	ByArrival bool
@@ -73,6 +77,16 @@ func Checkpoints(fs vfs.FS, dataDir string) *checkpoint.Storage {
 // Adjust changes what users cannot, such as the goal or, in a test, the clock.
 func (j *Job) Adjust(adjust func(*Config)) { j.adjust = adjust }
 
+func lockDir(fs vfs.FS, dir string) (io.Closer, error) {
+	lock, err := fs.Lock(fs.PathJoin(dir, "lock"))
+	if errors.As(err, new(*os.PathError)) {
+		return nil, fmt.Errorf("lock the data directory: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the data directory %s is in use by another job: stop that one, or choose another directory", dir)
+	}
+	return lock, nil
+}
+
 // Run runs the job until its input ends or stop does, and restarts it from the
 // last checkpoint when it fails.
 func (j *Job) Run(stop context.Context, config Config) error {
@@ -85,11 +99,9 @@ func (j *Job) Run(stop context.Context, config Config) error {
 	if err := config.FS.MkdirAll(config.Dir, 0o700); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
-	lock, err := config.FS.Lock(config.FS.PathJoin(config.Dir, "lock"))
-	if errors.As(err, new(*os.PathError)) {
-		return fmt.Errorf("lock the data directory: %w", err)
-	} else if err != nil {
-		return fmt.Errorf("the data directory %s is in use by another job: stop that one, or choose another directory", config.Dir)
+	lock, err := lockDir(config.FS, config.Dir)
+	if err != nil {
+		return err
 	}
 	defer lock.Close()
 	call, end := j.newCall()
@@ -111,6 +123,9 @@ func (j *Job) Run(stop context.Context, config Config) error {
 		everStarted = everStarted || run.started
 		config.Rollback = config.Rollback && !everStarted
 		switch {
+		case errors.Is(err, errErasing):
+			failures--
+			continue
 		case errors.Is(err, errResume):
 			config.Logger.Warn("resuming", "error", err)
 			failures--

@@ -45,22 +45,26 @@ func (s Stream[T]) try(t *Trial, record T) {
 // KeepSamples turns that on for a job.
 func (j *Job) KeepSamples() { j.sampled = true }
 
-// Differs tells how the end of a chain now behaves differently, or returns "".
-// It is for a service's review.
-func (r *Run) Differs(name string) string { return r.Job.differences[name] }
+// Differs tells how the end of a chain now behaves differently, or returns "", and
+// whether any sampled record reached it. It is for a service's review.
+func (r *Run) Differs(name string) (how string, tried bool) {
+	how, tried = r.Job.differences[name]
+	return how, tried
+}
 
 const (
-	samplePrefix = "sample of "
-	// Records are of one kind if they reach the same ends. Rare kinds then have their share.
-	sampleKinds, samplesOfAKind = 16, 64
-	largestSample               = 4 << 10
+	samplePrefix  = "sample of "
+	mostSamples   = 1024
+	largestSample = 4 << 10
 )
 
 type sample[T any] struct {
 	task   *Task
 	stream Stream[T]
 	codec  *schemas.Codec[T]
-	kinds  map[uint64][]tried
+	// A record's kind is the end that it reaches and the fewest others do. Each kind has its share.
+	kinds   map[string][]tried
+	reached map[string]int
 
 	seen, next int64
 	_          pad
@@ -78,8 +82,8 @@ type savedSample struct {
 	Outcomes map[string][]byte `json:"outcomes"`
 }
 
-// sampler returns the consumer that samples a stream in a task, or nil if there is no need.
-func (s Stream[T]) sampler(t *Task) func(T) {
+// sampler returns a stream's sample in a task, or nil if there is no need.
+func (s Stream[T]) sampler(t *Task) *sample[T] {
 	if !s.node.job.sampled || s.node.derived || t.Run.Goal != nil {
 		return nil
 	}
@@ -90,33 +94,53 @@ func (s Stream[T]) sampler(t *Task) func(T) {
 	if err != nil || len(s.node.traces) == 0 && t.Run.Restored.Notes[name] == nil {
 		return nil
 	}
-	kept := &sample[T]{task: t, stream: s, codec: codec, kinds: map[uint64][]tried{}}
+	kept := &sample[T]{task: t, stream: s, codec: codec, kinds: map[string][]tried{}, reached: map[string]int{}}
 	for i, part := range t.Note(name, kept.save) {
 		if i%t.Count == t.Index {
 			t.Fail(kept.retry(part))
 		}
 	}
+	if t.Run.sifted { // Any of them may be an erased entity's.
+		clear(kept.kinds)
+	}
+	return kept
+}
+
+// around tries copies, and only after the job has had the record, so that a function
+// which changes its argument or keeps count cannot spoil the real results.
+func (s *sample[T]) around(emit func(T)) func(T) {
 	return func(record T) {
+		if s.seen++; s.seen <= s.next {
+			emit(record)
+			return
+		}
 		// It takes every record at first, and later one in a thousand.
-		if kept.seen++; kept.seen > kept.next {
-			kept.next = kept.seen + min(kept.seen/512, 1000)
-			_, _ = kept.add(record) // The job itself is about to meet a panic.
+		s.next = s.seen + min(s.seen/512, 1000)
+		encoded := s.codec.Append(nil, &record)
+		if emit(record); len(encoded) <= largestSample {
+			_, _ = s.add(encoded) // A panic is the job's own to meet.
 		}
 	}
 }
 
-func (s *sample[T]) add(record T) (outcomes map[string]uint64, err error) {
+func (s *sample[T]) add(encoded []byte) (outcomes map[string]uint64, err error) {
 	defer Recover(&err, "a recent event")
+	var record T
+	if _, err := s.codec.Decode(encoded, &record); err != nil {
+		return nil, err
+	}
 	trial := Trial{task: s.task, outcomes: map[string]uint64{}}
-	s.stream.try(&trial, record)
-	var kind uint64
-	for name := range trial.outcomes {
-		kind += xxh3.HashString(name)
+	if s.stream.try(&trial, record); trial.unfit {
+		return trial.outcomes, nil
 	}
-	same, known := s.kinds[kind]
-	if encoded := s.codec.Append(nil, &record); !trial.unfit && len(encoded) <= largestSample && (known || len(s.kinds) < sampleKinds) {
-		s.kinds[kind] = append(same[max(0, len(same)+1-samplesOfAKind):], tried{encoded, trial.outcomes})
+	kind := ""
+	for _, name := range slices.Sorted(maps.Keys(trial.outcomes)) {
+		if s.reached[name]++; kind == "" || s.reached[name] < s.reached[kind] {
+			kind = name
+		}
 	}
+	same, share := s.kinds[kind], min(max(mostSamples/(len(s.kinds)+1), 4), 128)
+	s.kinds[kind] = append(same[max(0, len(same)+1-share):], tried{encoded, trial.outcomes})
 	return trial.outcomes, nil
 }
 
@@ -153,7 +177,11 @@ func (s *sample[T]) retry(part []byte) error {
 	converter, err := schemas.NewConverter(saved.Shape, s.codec.Type())
 	for i := 0; i < len(saved.Records) && err == nil; i++ {
 		var outcomes map[string]uint64
-		if outcomes, err = s.addStored(converter, saved.Records[i]); err != nil {
+		var converted []byte
+		if converted, _, err = converter.Convert(nil, saved.Records[i]); err == nil {
+			outcomes, err = s.add(converted)
+		}
+		if err != nil {
 			break
 		}
 		for name := range outcomes {
@@ -165,6 +193,11 @@ func (s *sample[T]) retry(part []byte) error {
 			if binary.LittleEndian.Uint16(before[2*i:]) != digest(outcomes, name) {
 				changed[name]++
 			}
+		}
+	}
+	for name := range saved.Outcomes {
+		if _, known := differences[name]; !known {
+			differences[name] = ""
 		}
 	}
 	if s.task.Run.Restarted { // It is the same code.
@@ -181,18 +214,6 @@ func (s *sample[T]) retry(part []byte) error {
 	return nil
 }
 
-func (s *sample[T]) addStored(converter *schemas.Converter, stored []byte) (map[string]uint64, error) {
-	var record T
-	converted, _, err := converter.Convert(nil, stored)
-	if err == nil {
-		_, err = s.codec.Decode(converted, &record)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return s.add(record)
-}
-
 // Trace adds the end of a chain, for the records whose key is not null.
 func (k Keyed[K, T]) Trace(end func(t *Trial, key []byte, record T)) {
 	k.stream.Trace(func(t *Trial, record T) {
@@ -206,8 +227,8 @@ func (k Keyed[K, T]) Trace(end func(t *Trial, key []byte, record T)) {
 // judges its own input is left to that.
 func (r *Run) reportInputs() {
 	for _, stage := range r.Job.stages {
-		_, existed := r.Restored.Notes["progress of "+stage.id]
-		if how := r.Differs(stage.id); how != "" && existed && !stage.Judges && !slices.Contains(r.KeepState, stage.id) {
+		_, existed := r.Restored.Notes[progressPrefix+stage.id]
+		if how, _ := r.Differs(stage.id); how != "" && existed && !stage.Judges && !slices.Contains(r.KeepState, stage.id) {
 			r.Report(Change{"state", stage.id, Refused, fmt.Sprintf("a filter or key before it has changed: %s. "+
 				"Give it another id to start afresh, or pass --keep-state %q (Config.KeepState)", how, stage.id)})
 		}
