@@ -3,6 +3,9 @@ package checkpoint
 
 import (
 	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/featurepipe/featurepipe/schemas"
@@ -64,6 +67,20 @@ func (m *Manifest) Identity() string {
 func (m *Manifest) check(path string) error {
 	if m.KeyGroups != state.Groups {
 		return fmt.Errorf("%s has %d key groups, and this release needs %d", path, m.KeyGroups, state.Groups)
+	}
+	names := slices.Collect(maps.Keys(m.SmallFiles))
+	for _, file := range m.Files {
+		names = append(names, file.Name, file.Hash)
+	}
+	return checkNames(path, names)
+}
+
+// checkNames keeps a manifest from leading to files outside their directory.
+func checkNames(path string, names []string) error {
+	for _, name := range names {
+		if name != filepath.Base(name) || name == "." || !filepath.IsLocal(name) {
+			return fmt.Errorf("%s lists %q, which is not the name of a file", path, name)
+		}
 	}
 	return nil
 }

@@ -62,7 +62,12 @@ func OpenSavepoint(ctx context.Context, path string) (*Savepoint, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return s, s.check(s.place.path(savepointName))
+	var names []string
+	for _, part := range s.Parts {
+		names = append(names, part.Name)
+	}
+	path = s.place.path(savepointName)
+	return s, cmp.Or(s.check(path), checkNames(path, names))
 }
 
 // Import puts the rows into an empty database that was opened with the savepoint's tables.
@@ -150,9 +155,14 @@ func readRows(in *bufio.Reader, fileSize, rows int64, visit func(key, value []by
 				return err
 			}
 		}
-		if err := visit(fields[0], fields[1]); err != nil {
+		if len(fields[0]) == 0 {
+			return errors.New("a row has no key")
+		} else if err := visit(fields[0], fields[1]); err != nil {
 			return err
 		}
+	}
+	if _, err := in.ReadByte(); err != io.EOF {
+		return cmp.Or(err, fmt.Errorf("it has more than the %d rows that the savepoint lists", rows))
 	}
 	return nil
 }
