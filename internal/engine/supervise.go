@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -74,6 +75,21 @@ func Checkpoints(fs vfs.FS, dataDir string) *checkpoint.Storage {
 	return checkpoint.NewStorage(context.Background(), fs, fs.PathJoin(dataDir, "checkpoints"))
 }
 
+// makeDurably keeps a loss of power from taking a new directory, with all its checkpoints.
+// It syncs the parents of an old one too, whose maker may have died first.
+func makeDurably(fs vfs.FS, dir string) error {
+	err := fs.MkdirAll(dir, 0o700)
+	for ; err == nil && dir != fs.PathDir(dir); dir = fs.PathDir(dir) {
+		err = checkpoint.SyncDir(fs, fs.PathDir(dir))
+		for _, notOurs := range []error{os.ErrPermission, errors.ErrUnsupported, syscall.EROFS, syscall.EINVAL} {
+			if errors.Is(err, notOurs) {
+				return nil
+			}
+		}
+	}
+	return err
+}
+
 // Adjust changes what users cannot, such as the goal or, in a test, the clock.
 func (j *Job) Adjust(adjust func(*Config)) { j.adjust = adjust }
 
@@ -96,7 +112,7 @@ func (j *Job) Run(stop context.Context, config Config) error {
 	if j.adjust != nil {
 		j.adjust(&config)
 	}
-	if err := config.FS.MkdirAll(config.Dir, 0o700); err != nil {
+	if err := makeDurably(config.FS, config.Dir); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
 	lock, err := lockDir(config.FS, config.Dir)
