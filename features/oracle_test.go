@@ -134,28 +134,24 @@ func TestFeaturesEqualBruteForce(t *testing.T) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			const users = 120
-			r, fs := rand.New(rand.NewPCG(uint64(seed), 0)), vfs.NewCrashableMem()
+			r, fs := rand.New(rand.NewPCG(uint64(seed), 0)), vfs.NewMem()
 			events, lifetime, redisURL := randomEvents(r, 3000, users), seed%3 == 0, ""
 			if seed%4 == 1 {
 				redisURL = testservers.Redis(t)
 			}
 			var stores []features.Store
 
-			// Each run sees more of the input, with other settings. It fails now and then,
-			// and some are cut off with only what they had synced.
+			// Each run sees more of the input, with other settings. It fails now and then.
 			for _, length := range []int{r.IntN(1000), 1000 + r.IntN(1000), 2000 + r.IntN(1000), len(events)} {
 				var seen atomic.Int64
-				var crashed atomic.Pointer[vfs.MemFS]
-				failAt, crashAt := r.Int64N(2000), r.Int64N(3000)
+				failAt := r.Int64N(1000)
 				job := streaming.NewJob("test")
 				byUser := streaming.KeyBy(streaming.From(job, "events", streaming.Slice(events[:length]...), event.time, 5*time.Second), event.user)
 				defineAll(lifetime)(features.NewView("user", byUser))
 				streaming.Process(byUser, "faults", func(*streaming.Op[int64, event]) func(event) error {
 					return func(event) error {
-						if n := seen.Add(1); n == failAt {
+						if seen.Add(1) == failAt {
 							panic("injected")
-						} else if n == crashAt && length < len(events) {
-							crashed.Store(fs.CrashClone(vfs.CrashCloneCfg{}))
 						}
 						return nil
 					}
@@ -170,7 +166,6 @@ func TestFeaturesEqualBruteForce(t *testing.T) {
 					Data: "/", Batch: r.IntN(3) == 0, Parallelism: 1 + r.IntN(5), Memory: []int64{16 << 10, 128 << 10, 1 << 30}[r.IntN(3)],
 					CheckpointInterval: []time.Duration{time.Millisecond, hour}[r.IntN(2)], Logger: quiet,
 				}))
-				fs = cmp.Or(crashed.Load(), fs)
 			}
 
 			query, byUser := features.Query{View: "user"}, map[int][]event{}

@@ -128,7 +128,7 @@ func counter[T any](v *viewTask, inputs []*input[T]) func(T) error {
 		f := filter{accepts: in.accepts}
 		for i, s := range v.layout.Series {
 			if feature, ok := in.find(s); ok {
-				f.updaters = append(f.updaters, feature.events.updater(v, s, v.codec.offsets[i]))
+				f.updaters = append(f.updaters, feature.updater(v, s, v.codec.offsets[i]))
 			}
 		}
 		if f.updaters != nil {

@@ -162,7 +162,7 @@ func trace[T any](t *engine.Trial, view string, inputs []*input[T], key []byte, 
 	for _, in := range inputs {
 		if len(in.features) > 0 && (in.accepts == nil || in.accepts(event)) {
 			for _, f := range in.features {
-				t.Note(trialName(view, f.featureID), f.events.appendAlone(slices.Clip(key), event))
+				t.Note(trialName(view, f.featureID), f.appendAlone(slices.Clip(key), event))
 			}
 		}
 	}

@@ -36,14 +36,10 @@ type input[T any] struct {
 
 type declared[T any] struct {
 	*Feature
-	events eventCode[T]
-	feed   feed[T]
-}
-
-// eventCode is the side of an [aggregator] that knows the type of its events.
-type eventCode[T any] interface {
-	updater(v *viewTask, s *series, offset uintptr) updater[T]
-	appendAlone(dst []byte, event T) []byte
+	// These are the sides of its aggregator that know the type of its events.
+	updater     func(v *viewTask, s *series, offset uintptr) updater[T]
+	appendAlone func(dst []byte, event T) []byte
+	feed        feed[T]
 }
 
 // find returns the declaration of a series, if it is of this input.
@@ -185,7 +181,7 @@ func declare[T, Acc, Out any](v *View[T], name string, aggregate agg.Aggregate[T
 	}
 	f.code = code
 	v.view.features = append(v.view.features, f)
-	v.input.features = append(v.input.features, declared[T]{f, code, feed})
+	v.input.features = append(v.input.features, declared[T]{f, code.updater, code.appendAlone, feed})
 	return f
 }
 
