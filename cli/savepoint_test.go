@@ -67,7 +67,7 @@ func TestARollbackReachesRedisAndKafka(t *testing.T) {
 		if err != nil {
 			return "", err
 		}
-		return fmt.Sprint(results[0].Rows[0].Values, results[0].Rows[1].Values, results[0].Rows[1].Statuses), nil
+		return fmt.Sprintf("%v %v %v", results[0].Rows[0].Values, results[0].Rows[1].Values, results[0].Rows[1].Statuses), nil
 	}
 	await := func(want string) {
 		require.Eventually(t, func() bool { got, _ := counts(); return got == want }, patience, poll)
