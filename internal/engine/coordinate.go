@@ -23,7 +23,7 @@ func (r *Run) coordinate(stop context.Context) error {
 		due.Stop()
 		defer context.AfterFunc(stop, func() { r.cancel(errAbandoned) })()
 		stop = context.Background()
-	} else if r.Job.unbounded {
+	} else if r.Job.unbounded && (r.Restored.ID == 0 || r.unsavedStart) {
 		due.Reset(0) // A start at "latest" must not move with a crash.
 	}
 	for reading := max(len(r.sources), 1); reading > 0; { // Manual sources never end.

@@ -46,17 +46,19 @@ type Run struct {
 	halt    context.CancelFunc
 	parting func(failure error) error
 
-	tasks     map[*Stage][]*Task
-	all       []*Task
-	sources   []source
-	claimed   map[string]bool
-	changes   []Change
-	instances map[string]int
-	acks      chan ack
-	ended     chan struct{} // a value for each source that has
-	started   bool
-	spacers   []any
-	sorters   chan *sorter
+	tasks   map[*Stage][]*Task
+	all     []*Task
+	sources []source
+	// unsavedStart says that a source starts where no checkpoint has it, as a log does after history.
+	unsavedStart bool
+	claimed      map[string]bool
+	changes      []Change
+	instances    map[string]int
+	acks         chan ack
+	ended        chan struct{} // a value for each source that has
+	started      bool
+	spacers      []any
+	sorters      chan *sorter
 
 	schedule    *checkpoint.Coordinator
 	completed   int64 // the last checkpoint

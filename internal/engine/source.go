@@ -138,6 +138,9 @@ func (s *sourceTask[T]) open() (err error) {
 		return nil
 	}
 	for _, found := range first {
+		if _, saved := s.saved[found.Name]; !saved {
+			s.Run.unsavedStart = true
+		}
 		s.addSplit(found, found.Backlog)
 	}
 	if !s.discovered {

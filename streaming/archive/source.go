@@ -88,8 +88,8 @@ type storedPlace struct {
 	Topic     string                      `json:"_topic"`
 	Partition int32                       `json:"_partition"`
 	Offset    int64                       `json:"_offset"`
-	Arrival   schemas.Optional[time.Time] `json:"_arrival"`
-	TopicID   schemas.Optional[string]    `json:"_topic_id"`
+	Arrival   schemas.Optional[time.Time] `json:"_arrival,omitempty"`
+	TopicID   schemas.Optional[string]    `json:"_topic_id,omitempty"`
 }
 
 // places reads the archive's own columns of one file, beside its events.

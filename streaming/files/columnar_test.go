@@ -141,7 +141,7 @@ func TestFaultyColumnarFilesStopTheJob(t *testing.T) {
 func TestBadRowOfParquetIsADeadLetter(t *testing.T) {
 	type written struct {
 		ID   float64
-		Note *string
+		Note *string `json:",omitempty"`
 	}
 	path := put(t, t.TempDir()+"/a.parquet", asParquet(t, 9, written{1.5, new("a")}, written{2, nil}, written{17850, new("c")}))
 	records := allRecords(t, files.Source[sale](path))

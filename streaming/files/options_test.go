@@ -17,7 +17,7 @@ import (
 type visit struct {
 	ID   int64
 	At   time.Time
-	City schemas.Optional[string]
+	City schemas.Optional[string] `json:",omitempty"`
 }
 
 var visitTime = time.Date(2026, 2, 1, 3, 4, 5, 0, time.UTC)

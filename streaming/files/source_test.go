@@ -24,7 +24,7 @@ import (
 type sale struct {
 	ID    int64
 	Note  string
-	Price schemas.Optional[float64]
+	Price schemas.Optional[float64] `json:",omitempty"`
 }
 
 // A job keeps positions between runs, as the engine does.

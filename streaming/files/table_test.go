@@ -15,17 +15,17 @@ import (
 )
 
 type everyKind struct {
-	Big    schemas.Optional[int64]
-	Small  int8 `json:",omitempty"`
-	Count  schemas.Optional[uint64]
-	Amount schemas.Optional[float64]
-	Single schemas.Optional[float32]
-	Year   schemas.Optional[int] `json:"2026"`
-	Flag   schemas.Optional[bool]
-	Text   string `json:",omitempty"`
-	Note   schemas.Optional[string]
-	At     schemas.Optional[time.Time]
-	Held   *int
+	Big    schemas.Optional[int64]     `json:",omitempty"`
+	Small  int8                        `json:",omitempty"`
+	Count  schemas.Optional[uint64]    `json:",omitempty"`
+	Amount schemas.Optional[float64]   `json:",omitempty"`
+	Single schemas.Optional[float32]   `json:",omitempty"`
+	Year   schemas.Optional[int]       `json:"2026,omitempty"`
+	Flag   schemas.Optional[bool]      `json:",omitempty"`
+	Text   string                      `json:",omitempty"`
+	Note   schemas.Optional[string]    `json:",omitempty"`
+	At     schemas.Optional[time.Time] `json:",omitempty"`
+	Held   *int                        `json:",omitempty"`
 }
 
 // randomTable returns a header and lines that are mostly good, and often only just.
