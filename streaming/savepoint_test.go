@@ -297,7 +297,9 @@ func TestAJobThatWasReplacedStops(t *testing.T) {
 				waits = append(waits, inBackground(t, job.Job, streaming.Config{Data: t.TempDir(), Checkpoints: location, CheckpointInterval: time.Hour}))
 				log.Append(0, rounds(round, round+1)...)
 				jobs = append(jobs, (*engine.Job)(job.Job))
-				require.Eventually(t, func() bool { return jobs[round].Between(t.Context(), (*engine.Run).Checkpoint) == nil }, time.Minute, time.Millisecond)
+				require.Eventually(t, func() bool { // It has started, and the first job's first checkpoint is done.
+					return jobs[round].Between(t.Context(), func(*engine.Run) error { return nil }) == nil && jobs[0].Stats().Checkpoints > 0
+				}, time.Minute, time.Millisecond)
 			}
 			require.NoError(t, jobs[0].Between(t.Context(), func(r *engine.Run) error { provoke(r); return nil }))
 			require.ErrorIs(t, waits[0](), checkpoint.ErrSuperseded)
