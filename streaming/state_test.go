@@ -170,8 +170,10 @@ func TestExpiredStateLeavesTheDisk(t *testing.T) {
 	start(t, job, streaming.Config{Data: data, CheckpointInterval: 20 * time.Millisecond, RetainedCheckpoints: 10_000})
 	awaitRecords(t, job, 20_000)
 	full := size()
-	log.Append(0, tick{"last", 7200})
-	require.Eventually(t, func() bool { return size() < full/10 }, time.Minute, 10*time.Millisecond)
+	require.Eventually(t, func() bool {
+		log.Append(0, tick{fmt.Sprint("later ", rand.IntN(10)), 7200}) // Pebble compacts as new files gather.
+		return size() < full/10
+	}, time.Minute, 10*time.Millisecond)
 }
 
 func TestALongListIsNotRewritten(t *testing.T) {

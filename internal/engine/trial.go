@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -62,7 +63,7 @@ type sample[T any] struct {
 	task   *Task
 	stream Stream[T]
 	codec  *schemas.Codec[T]
-	// A record's kind is the end that it reaches and the fewest others do. Each kind has its share.
+	// A record's kind is the ends that it reaches and the fewest others do. Each kind has its share.
 	kinds   map[string][]tried
 	reached map[string]int
 
@@ -133,10 +134,12 @@ func (s *sample[T]) add(encoded []byte) (outcomes map[string]uint64, err error) 
 	if s.stream.try(&trial, record); trial.unfit {
 		return trial.outcomes, nil
 	}
-	kind := ""
+	kind, fewest := "", math.MaxInt
 	for _, name := range slices.Sorted(maps.Keys(trial.outcomes)) {
-		if s.reached[name]++; kind == "" || s.reached[name] < s.reached[kind] {
-			kind = name
+		if s.reached[name]++; s.reached[name] < fewest {
+			kind, fewest = name, s.reached[name]
+		} else if s.reached[name] == fewest {
+			kind += "," + name
 		}
 	}
 	same, share := s.kinds[kind], min(max(mostSamples/(len(s.kinds)+1), 4), 128)
